@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 )
 
 func wantData(t *testing.T, got []byte, want string) {
@@ -29,15 +30,15 @@ func wantData(t *testing.T, got []byte, want string) {
 func TestPrivateData(t *testing.T) {
 	l := listen(t, deviceAddr(t), testOptions)
 	_, answered := dial(t.Context(), t, l.Addr(), testOptions)
-	r := next(t, l)
+	r := fabrictest.NextRequest(t, l)
 	wantData(t, r.Data(), "hello")
 	if local, _ := r.Addrs(); local != l.Addr() || !r.SameHost() {
 		t.Errorf("a request to %v has address %v, and SameHost %v", l.Addr(), local, r.SameHost())
 	}
 	accept(t, r)
-	a := receive(t, answered, "answer")
-	check(t, a.err)
-	wantData(t, a.data, "welcome")
+	a := fabrictest.Receive(t, answered, "answer")
+	check(t, a.Err)
+	wantData(t, a.Data, "welcome")
 }
 
 func TestReject(t *testing.T) {
@@ -45,7 +46,7 @@ func TestReject(t *testing.T) {
 	reason := string(bytes.Repeat([]byte("no"), fabric.MaxPrivateData/2))
 	for _, opened := range []bool{false, true} {
 		_, answered := dial(t.Context(), t, l.Addr(), testOptions)
-		r := next(t, l)
+		r := fabrictest.NextRequest(t, l)
 		if opened {
 			ep, err := r.Open()
 			check(t, err)
@@ -53,7 +54,7 @@ func TestReject(t *testing.T) {
 		}
 		r.Reject([]byte(reason))
 		var rejected *fabric.RejectedError
-		if err := receive(t, answered, "answer").err; !errors.As(err, &rejected) {
+		if err := result(t, answered); !errors.As(err, &rejected) {
 			t.Fatalf("got %v, want a rejection", err)
 		}
 		wantData(t, rejected.Data, reason)
@@ -66,7 +67,7 @@ func TestNobodyListens(t *testing.T) {
 	_, err := l.Next()
 	wantErr(t, err, net.ErrClosed)
 	_, answered := dial(t.Context(), t, l.Addr(), testOptions)
-	err = receive(t, answered, "answer").err
+	err = result(t, answered)
 	wantErr(t, err, syscall.ECONNREFUSED)
 	if errors.As(err, new(*fabric.RejectedError)) {
 		t.Error("the error claims that something listens")
@@ -81,25 +82,25 @@ func TestBacklogAndClose(t *testing.T) {
 	_, other := dial(t.Context(), t, l.Addr(), opts)
 	select {
 	case a := <-other:
-		wantErr(t, a.err, syscall.ECONNREFUSED)
+		wantErr(t, a.Err, syscall.ECONNREFUSED)
 	case a := <-waiting:
-		wantErr(t, a.err, syscall.ECONNREFUSED)
+		wantErr(t, a.Err, syscall.ECONNREFUSED)
 		waiting = other
-	case <-time.After(patience):
+	case <-time.After(fabrictest.Patience):
 		t.Fatal("a request beyond the backlog was kept")
 	}
 	check(t, l.Close())
-	wantErr(t, receive(t, waiting, "answer").err, syscall.ECONNREFUSED)
+	wantErr(t, result(t, waiting), syscall.ECONNREFUSED)
 }
 
 func TestCancelHandshake(t *testing.T) {
 	l := listen(t, deviceAddr(t), testOptions)
 	ctx, cancel := context.WithCancel(t.Context())
 	a, answered := dial(ctx, t, l.Addr(), testOptions)
-	r := next(t, l)
+	r := fabrictest.NextRequest(t, l)
 	cancel()
-	wantErr(t, receive(t, answered, "answer").err, context.Canceled)
-	a.close()
+	wantErr(t, result(t, answered), context.Canceled)
+	a.Close()
 
 	// The acceptor finds out, at once or later.
 	ep, err := r.Open()
@@ -108,8 +109,8 @@ func TestCancelHandshake(t *testing.T) {
 		return
 	}
 	b := newEnd(t, ep)
-	if _, err := b.Handshake(t.Context(), nil, b); err == nil {
-		t.Log(receive(t, b.down, "Down"))
+	if result(t, b.StartHandshake(t.Context(), "")) == nil {
+		t.Log(b.whyDown())
 	}
 }
 
@@ -144,12 +145,12 @@ func TestWildcardAndLoopback(t *testing.T) {
 				t.Errorf("listening on %v", l.Addr())
 			}
 			a, answered := dial(t.Context(), t, netip.AddrPortFrom(netip.MustParseAddr(c[1]), l.Addr().Port()), testOptions)
-			r := next(t, l)
+			r := fabrictest.NextRequest(t, l)
 			if !r.SameHost() {
 				t.Error("the request seems to come from another host")
 			}
 			b := accept(t, r)
-			check(t, receive(t, answered, "answer").err)
+			check(t, result(t, answered))
 			a.tell(b, "through")
 			if remote := a.Info().Remote; remote.Addr().IsLoopback() || remote != b.Info().Local {
 				t.Errorf("dialled %v and reached %v", remote, b.Info().Local)
@@ -158,17 +159,15 @@ func TestWildcardAndLoopback(t *testing.T) {
 	}
 }
 
-func TestSkipIWARP(t *testing.T) {
-	opts := testOptions
-	opts.SkipIWARP = true
+func TestBesideTCP(t *testing.T) {
 	if !onIWARP(t) {
-		l := listen(t, netip.AddrPortFrom(netip.IPv6Unspecified(), 0), opts)
-		connect(t, l, netip.AddrPortFrom(deviceAddr(t).Addr(), l.Addr().Port()), opts)
+		l := fabrictest.Listen(t, BesideTCP, netip.AddrPortFrom(netip.IPv6Unspecified(), 0), testOptions)
+		connectOver(t, BesideTCP, l, netip.AddrPortFrom(deviceAddr(t).Addr(), l.Addr().Port()), testOptions)
 		return
 	}
-	_, err := Transport.Listen(deviceAddr(t), opts)
+	_, err := BesideTCP.Listen(deviceAddr(t), testOptions)
 	wantErr(t, err, fabric.ErrUnavailable)
-	_, err = Transport.Dial(t.Context(), anyAddr, netip.AddrPortFrom(deviceAddr(t).Addr(), 1), opts)
+	_, err = BesideTCP.Dial(t.Context(), anyAddr, netip.AddrPortFrom(deviceAddr(t).Addr(), 1), testOptions)
 	wantErr(t, err, fabric.ErrUnavailable)
 }
 
@@ -182,9 +181,9 @@ func TestDialerPortTakenInTCP(t *testing.T) {
 	} else {
 		wantErr(t, err, syscall.EADDRINUSE) // just as good
 	}
-	answered := a.handshake(t.Context())
-	b := accept(t, next(t, l))
-	check(t, receive(t, answered, "answer").err)
+	answered := a.StartHandshake(t.Context(), "hello")
+	b := accept(t, fabrictest.NextRequest(t, l))
+	check(t, result(t, answered))
 	a.tell(b, "there")
 	b.tell(a, "back")
 	if a.Info().Local != b.Info().Remote {
@@ -208,8 +207,8 @@ func TestCancelAgainstSilentServer(t *testing.T) {
 	_, err = io.ReadFull(c, make([]byte, 16))
 	check(t, err)
 	cancel()
-	wantErr(t, receive(t, answered, "answer").err, context.Canceled)
-	a.close()
+	wantErr(t, result(t, answered), context.Canceled)
+	a.Close()
 
 	// Had that waited for the kernel, the kernel would have hung up by now.
 	check(t, c.SetReadDeadline(time.Now().Add(200*time.Millisecond)))
@@ -252,7 +251,7 @@ func TestDialUnderSignals(t *testing.T) {
 	})
 	for range 40 {
 		a, b := connect(t, l, l.Addr(), testOptions)
-		a.close()
-		b.close()
+		a.Close()
+		b.Close()
 	}
 }

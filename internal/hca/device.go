@@ -1,14 +1,23 @@
 package hca
 
 import (
+	"cmp"
 	"errors"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/verbs"
+)
+
+// A device has one queue for every processorsPerQueue of GOMAXPROCS, but at
+// least one and at most maxQueues.
+const (
+	processorsPerQueue = 4
+	maxQueues          = 8
 )
 
 // devices holds those that have endpoints. None can be kept for later: it is
@@ -23,6 +32,9 @@ type device struct {
 	*verbs.Device
 	shared *domain
 	users  int
+
+	queuesMu sync.Mutex // guards queues; held while one is made
+	queues   []*queue
 
 	mu        sync.RWMutex // guards the rest
 	endpoints map[verbs.Tag]*endpoint
@@ -50,7 +62,6 @@ func acquireDevice(c *verbs.Context) (*device, error) {
 		}
 		d = &device{Device: raw, shared: shared, endpoints: map[verbs.Tag]*endpoint{}}
 		devices.open[c] = d
-		go d.serveCompletions()
 		go d.serveAsync()
 	}
 	d.users++
@@ -62,19 +73,60 @@ func (d *device) release() {
 	defer devices.mu.Unlock()
 	if d.users--; d.users == 0 {
 		delete(devices.open, d.Context)
+		for _, q := range d.queues {
+			q.close()
+		}
 		d.shared.close()
 		d.Close()
 	}
 }
 
-// subscribe sends e the events of its queue pair.
+// reserve finds room for that many completions of a new endpoint.
+func (d *device) reserve(entries int) (reservation, error) {
+	q, err := d.joinQueue()
+	if err != nil {
+		return reservation{}, err
+	}
+	r, err := q.reserve(entries)
+	if err != nil {
+		q.endpoints.Add(-1)
+	}
+	return r, err
+}
+
+// joinQueue counts a new endpoint in the queue that has the fewest. It makes
+// another queue if none is unused and the device may have more.
+func (d *device) joinQueue() (*queue, error) {
+	d.queuesMu.Lock()
+	defer d.queuesMu.Unlock()
+	var best *queue
+	for _, q := range d.queues {
+		if best == nil || q.endpoints.Load() < best.endpoints.Load() {
+			best = q
+		}
+	}
+	if best == nil || best.endpoints.Load() > 0 && len(d.queues) < min(runtime.GOMAXPROCS(0)/processorsPerQueue, maxQueues) {
+		q, err := newQueue(d, len(d.queues)%d.Limits.Vectors)
+		switch {
+		case err == nil:
+			d.queues, best = append(d.queues, q), q
+		case best == nil:
+			return nil, err
+		}
+	}
+	best.endpoints.Add(1)
+	return best, nil
+}
+
+// subscribe sends e the events of its queue pair and its completion queue.
 func (d *device) subscribe(e *endpoint) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.err == nil {
-		d.endpoints[e.qp.Tag] = e
+	if err := cmp.Or(d.err, e.room.cq.failure()); err != nil {
+		return err
 	}
-	return d.err
+	d.endpoints[e.qp.Tag] = e
+	return nil
 }
 
 func (d *device) unsubscribe(e *endpoint) {
@@ -89,19 +141,6 @@ func (d *device) endpoint(tag verbs.Tag) *endpoint {
 	return d.endpoints[tag]
 }
 
-func (d *device) serveCompletions() {
-	for {
-		tag, err := d.NextReady()
-		if err != nil {
-			d.fail(err)
-			return
-		}
-		if e := d.endpoint(tag); e != nil {
-			e.handler.Ready()
-		}
-	}
-}
-
 func (d *device) serveAsync() {
 	for {
 		event, err := d.NextAsync()
@@ -112,13 +151,36 @@ func (d *device) serveAsync() {
 		switch e := d.endpoint(event.Tag); {
 		case event.Tag == 0:
 			d.fail(event.Err)
-		case e == nil:
-		case event.Err == nil:
+		case e != nil && event.Err == nil:
 			e.currentID().Notify()
-		default:
+		case e != nil:
 			e.down(event.Err)
+		case event.Err != nil:
+			d.failCQ(event.Tag, event.Err)
 		}
 	}
+}
+
+// failCQ ends the connections on the completion queue with that tag, if there
+// is one.
+func (d *device) failCQ(tag verbs.Tag, err error) {
+	d.queuesMu.Lock()
+	queues := d.queues
+	d.queuesMu.Unlock()
+	if !slices.ContainsFunc(queues, func(q *queue) bool { return q.markFailed(tag, err) }) {
+		return
+	}
+	for _, e := range d.subscribers() {
+		if e.room.cq.Tag == tag {
+			e.down(err)
+		}
+	}
+}
+
+func (d *device) subscribers() []*endpoint {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.Collect(maps.Values(d.endpoints))
 }
 
 // fail ends every connection on d. After release there are none.
@@ -128,9 +190,8 @@ func (d *device) fail(err error) {
 	}
 	d.mu.Lock()
 	d.err = err
-	endpoints := slices.Collect(maps.Values(d.endpoints))
 	d.mu.Unlock()
-	for _, e := range endpoints {
+	for _, e := range d.subscribers() {
 		e.down(err)
 	}
 }

@@ -25,7 +25,9 @@ func PinnedBytes() int64 { return pinned.Load() }
 type domain struct {
 	pd           verbs.PD
 	rings, slots *buffer.Pool
-	beacon, sink loneByte
+
+	probeTarget registeredByte // what peers' probes read, on siw
+	probeBuffer registeredByte // what our probes fill, if the peer has a target
 }
 
 func newDomain(d *verbs.Device) (*domain, error) {
@@ -42,8 +44,8 @@ func newDomain(d *verbs.Device) (*domain, error) {
 func (d *domain) close() {
 	d.rings.Close()
 	d.slots.Close()
-	d.beacon.close()
-	d.sink.close()
+	d.probeTarget.close()
+	d.probeBuffer.close()
 	d.pd.Close()
 }
 

@@ -23,19 +23,19 @@ const (
 type endpoint struct {
 	// These are fixed before the endpoint is handed out.
 	qp           *verbs.QP
+	room         reservation // for qp's completions
 	device       *device
 	domain       *domain
 	dialer       bool
 	resolveAgain func(context.Context) (*cm.ID, error) // set if the port may turn out to be TCP's
 
-	handler fabric.Handler // set before the device knows of the endpoint
-	silent  bool           // accepted, and nothing has come yet; Exchange's
+	reportDown func(error) // Handshake's down; set before the device knows of the endpoint
 
-	mu        sync.Mutex // guards the rest, and keeps Flush apart from Destroy
-	id        *cm.ID
-	info      fabric.Info
-	unsettled bool // the kernel may still be connecting, and would keep Stop and Close waiting
-	ended     bool // by down or Stop
+	mu             sync.Mutex // guards the rest, and keeps Flush apart from Destroy
+	id             *cm.ID
+	info           fabric.Info
+	connectPending bool // the kernel may still be connecting, and would keep Stop and Close waiting
+	ended          bool // by down or Stop
 }
 
 // newEndpoint builds the queues of id. On success the endpoint owns id.
@@ -51,13 +51,13 @@ func newEndpoint(id *cm.ID, opts fabric.Options) (*endpoint, error) {
 		return nil, err
 	}
 	e.info = fabric.Info{
-		Beacon:       e.info.Beacon,
-		Device:       d.Name(),
-		Rate:         linkRate(d.Name(), raw.Port()),
-		MaxInline:    e.qp.MaxInline,
-		ReadDepth:    fabric.MaxReadDepth,
-		Atomics:      d.Limits.Atomics,
-		ExposedSinks: d.IWARP(),
+		ProbeTarget:          e.info.ProbeTarget,
+		Device:               d.Name(),
+		Rate:                 linkRate(d.Name(), raw.Port()),
+		MaxInline:            e.qp.MaxInline,
+		ReadDepth:            fabric.MaxReadDepth,
+		Atomics:              d.Limits.Atomics,
+		ReadsNeedRemoteWrite: d.IWARP(),
 	}
 	e.info.Local, e.info.Remote = id.Addrs()
 	e.agreeReadDepth(d.Limits.ReadDepth)
@@ -79,13 +79,17 @@ func (e *endpoint) build(raw verbs.ID, opts fabric.Options) (err error) {
 	if d.Limits.SIW {
 		// When siw is busy, it answers an empty read with the buffer of whatever
 		// it sent last, which ends the connection.
-		_, reg, err := e.domain.beacon.get(e.domain, fabric.RemoteRead)
+		_, reg, err := e.domain.probeTarget.get(e.domain, fabric.RemoteRead)
 		if err != nil {
 			return err
 		}
-		e.info.Beacon = fabric.Beacon{Key: reg.RemoteKey, Addr: reg.Addr}
+		e.info.ProbeTarget = fabric.ProbeTarget{Key: reg.RemoteKey, Addr: reg.Addr}
 	}
-	if e.qp, err = d.NewQP(raw, e.domain.pd, opts.SendDepth, opts.RecvDepth); err != nil {
+	if e.room, err = d.reserve(opts.SendDepth + opts.RecvDepth); err != nil {
+		return err
+	}
+	if e.qp, err = d.NewQP(raw, e.domain.pd, e.room.cq.CQ, opts.SendDepth, opts.RecvDepth); err != nil {
+		e.room.release()
 		return explainMemlock(err, int64(opts.SendDepth+opts.RecvDepth)*entrySize)
 	}
 	return nil
@@ -110,17 +114,24 @@ func (e *endpoint) currentID() *cm.ID {
 
 func (e *endpoint) Pools() (rings, slots fabric.Pool) { return e.domain.rings, e.domain.slots }
 
-func (e *endpoint) Sink() ([]byte, uint32, error) {
+func (e *endpoint) Queue() fabric.CompletionQueue { return e.room.queue }
+
+func (e *endpoint) Probe(target fabric.ProbeTarget) (fabric.Send, error) {
+	probe := fabric.Send{Op: fabric.OpRead, Signaled: true}
+	if target.Key == 0 {
+		return probe, nil
+	}
 	var access fabric.Access
 	if e.device.IWARP() && !e.device.Limits.SIW {
 		access = fabric.RemoteWrite
 	}
-	buf, reg, err := e.domain.sink.get(e.domain, access)
-	return buf, reg.Key, err
+	buf, reg, err := e.domain.probeBuffer.get(e.domain, access)
+	probe.Buf, probe.Key, probe.RemoteKey, probe.Addr = buf, reg.Key, target.Key, target.Addr
+	return probe, err
 }
 
-func (e *endpoint) Handshake(ctx context.Context, data []byte, h fabric.Handler) (reply []byte, err error) {
-	e.handler = h
+func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error)) (reply []byte, err error) {
+	e.reportDown = down
 	if err := e.device.subscribe(e); err != nil {
 		return nil, err
 	}
@@ -133,7 +144,7 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, h fabric.Handler)
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.unsettled = err != nil && e.dialer && e.device.IWARP() && !errors.Is(err, syscall.ECONNREFUSED)
+	e.connectPending = err != nil && e.dialer && e.device.IWARP() && !errors.Is(err, syscall.ECONNREFUSED)
 	if err != nil || !e.dialer {
 		return nil, err
 	}
@@ -170,14 +181,14 @@ func (e *endpoint) connect(ctx context.Context, params cm.Params) error {
 	}
 }
 
-func (e *endpoint) Exchange(b *fabric.Batch) error {
-	err := e.qp.Exchange(b)
-	if e.silent && len(b.Done) > 0 {
-		e.silent = false
+func (e *endpoint) FirstArrival() {
+	// An iWARP handshake has no last packet that could be lost.
+	if !e.dialer && !e.device.IWARP() {
 		e.id.Notify()
 	}
-	return err
 }
+
+func (e *endpoint) Post(b *fabric.Batch) error { return e.qp.Post(b) }
 
 func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
 	if e.domain == e.device.shared {
@@ -202,7 +213,7 @@ func (e *endpoint) down(err error) {
 	}
 	e.mu.Unlock()
 	if first {
-		e.handler.Down(err)
+		e.reportDown(err)
 	}
 }
 
@@ -210,14 +221,14 @@ func (e *endpoint) Stop() {
 	e.device.unsubscribe(e)
 	e.mu.Lock()
 	e.ended = true
-	unsettled := e.unsettled
+	connectPending := e.connectPending
 	e.mu.Unlock()
-	if unsettled {
+	if connectPending {
 		e.qp.Flush() // it can now neither connect nor touch a buffer; Close does the rest
 		return
 	}
 	e.id.Disconnect() // also waits for a cancelled Connect to let go of the queue pair
-	e.qp.Destroy()
+	e.destroyQP()
 }
 
 func (e *endpoint) Close() {
@@ -225,15 +236,20 @@ func (e *endpoint) Close() {
 		e.releaseDevice()
 		e.id.Close() // last, since it keeps the device open
 	}
-	if !e.unsettled {
+	if !e.connectPending {
 		release()
 		return
 	}
 	go func() {
 		e.id.Disconnect() // waits for the kernel
-		e.qp.Destroy()
+		e.destroyQP()
 		release()
 	}()
+}
+
+func (e *endpoint) destroyQP() {
+	e.qp.Destroy()
+	e.room.release()
 }
 
 func (e *endpoint) releaseDevice() {

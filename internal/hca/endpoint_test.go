@@ -30,20 +30,22 @@ func TestInfo(t *testing.T) {
 
 func TestFullBatch(t *testing.T) {
 	a, b := pair(t, true)
-	mem, r := a.region(depth*slotSize, 0)
+	r := a.Memory(depth*slotSize, 0)
+	mem := r.Bytes
 	_, _ = rand.NewChaCha8([32]byte{}).Read(mem)
 	var sends []fabric.Send
 	for i := range depth {
 		sends = append(sends, fabric.Send{ID: uint64(i), Buf: mem[i*slotSize:][:1+i], Key: r.Key, Signaled: i == depth-1})
 	}
-	a.post(sends...)
-	for i, c := range b.await(depth) {
+	a.Send(sends...)
+	for i := range depth {
+		c := b.Next()
 		check(t, c.Err)
-		if !bytes.Equal(b.recv(c.ID).Buf[:c.Len], sends[i].Buf) {
+		if !bytes.Equal(b.slot(c.ID).Buf[:c.Len], sends[i].Buf) {
 			t.Fatalf("message %d differs", i)
 		}
 	}
-	if c := a.await(1)[0]; c.ID != depth-1 || c.Err != nil {
+	if c := a.Next(); c.ID != depth-1 || c.Err != nil {
 		t.Fatalf("got %+v, want the last send's success", c)
 	}
 }
@@ -52,50 +54,42 @@ func TestInlineIsCopied(t *testing.T) {
 	a, b := pair(t, false)
 	want := bytes.Repeat([]byte{7}, a.Info().MaxInline)
 	buf := bytes.Clone(want)
-	a.post(fabric.Send{Buf: buf, Inline: true})
+	a.Send(fabric.Send{Buf: buf, Inline: true})
 	clear(buf)
-	if c := b.await(1)[0]; c.Err != nil || !bytes.Equal(b.recv(c.ID).Buf[:c.Len], want) {
+	if c := b.Next(); c.Err != nil || !bytes.Equal(b.slot(c.ID).Buf[:c.Len], want) {
 		t.Fatalf("got %+v, want %d bytes intact", c, len(want))
 	}
 }
 
-func TestArming(t *testing.T) {
+func TestPostAndPollDoNotAllocate(t *testing.T) {
 	a, b := pair(t, false)
-	batch := fabric.Batch{Done: make([]fabric.Completion, 4)}
-	check(t, a.Exchange(&batch))
-	if batch.Armed || len(batch.Done) != 0 {
-		t.Fatalf("an idle poll gave %+v", batch)
-	}
-	batch.Arm = true
-	check(t, a.Exchange(&batch))
-	if !batch.Armed {
-		t.Fatal("an empty queue was not armed")
-	}
-	b.post(fabric.Send{Buf: []byte("x"), Inline: true})
-	for len(batch.Done) == 0 {
-		receive(t, a.ready, "Ready")
-		check(t, a.Exchange(&batch))
-	}
-	a.post(fabric.Send{Buf: []byte("y"), Inline: true})
-	check(t, b.await(1)[0].Err)
-	for range 500 { // a lost wake-up would stall this
-		a.tell(b, "ping")
-		b.tell(a, "pong")
-	}
-}
-
-func TestExchangeDoesNotAllocate(t *testing.T) {
-	a, _ := pair(t, false)
-	batch := fabric.Batch{Sends: []fabric.Send{{Op: fabric.OpRead, Signaled: true}}, Done: make([]fabric.Completion, 4)}
+	probe, err := a.Probe(b.Info().ProbeTarget)
+	check(t, err)
+	batch := fabric.Batch{Sends: []fabric.Send{probe}}
+	poll := fabric.Poll{Retries: 10, Done: make([]fabric.Completion, 4)}
+	queue := a.Queue()
 	allocs := testing.AllocsPerRun(100, func() {
-		for batch.Sends = batch.Sends[:1]; ; batch.Sends = batch.Sends[:0] {
-			if check(t, a.Exchange(&batch)); len(batch.Done) > 0 {
-				return
-			}
+		check(t, a.Post(&batch))
+		for queue.Poll(&poll); len(poll.Done) == 0; {
+			queue.Poll(&poll)
 		}
 	})
 	if allocs != 0 {
 		t.Errorf("%v allocations for each request", allocs)
+	}
+}
+
+// A peer on any device may name a target, though only siw needs one.
+func TestProbe(t *testing.T) {
+	a, b := pair(t, true)
+	named := b.Memory(1, fabric.RemoteRead)
+	for _, target := range []fabric.ProbeTarget{b.Info().ProbeTarget, {Key: named.RemoteKey, Addr: named.Addr}} {
+		probe, err := a.Probe(target)
+		check(t, err)
+		for probe.ID = 0; probe.ID < 3; probe.ID++ {
+			a.Send(probe)
+			a.Expect(probe.ID)
+		}
 	}
 }
 
@@ -105,8 +99,8 @@ func TestEmptyReadAfterSends(t *testing.T) {
 	for range 2 * depth {
 		a.tell(b, "fills a place")
 	}
-	check(t, a.do(fabric.Send{Op: fabric.OpRead}))
-	check(t, b.do(fabric.Send{Op: fabric.OpRead}))
+	a.Do(fabric.Send{Op: fabric.OpRead})
+	b.Do(fabric.Send{Op: fabric.OpRead})
 	a.tell(b, "still connected")
 }
 
@@ -114,14 +108,16 @@ func TestReadAndWrite(t *testing.T) {
 	a, b := pair(t, true)
 	const size = 100 << 10
 	var sink fabric.Access
-	if a.Info().ExposedSinks {
+	if a.Info().ReadsNeedRemoteWrite {
 		sink = fabric.RemoteWrite
 	}
-	local, ours := a.region(2*size, sink)
-	remote, theirs := b.region(size, fabric.RemoteRead|fabric.RemoteWrite)
+	ours := a.Memory(2*size, sink)
+	local := ours.Bytes
+	theirs := b.Memory(size, fabric.RemoteRead|fabric.RemoteWrite)
+	remote := theirs.Bytes
 	_, _ = rand.NewChaCha8([32]byte{}).Read(local[:size])
-	check(t, a.do(fabric.Send{Op: fabric.OpWrite, Buf: local[:size], Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey}))
-	check(t, a.do(fabric.Send{Op: fabric.OpRead, Buf: local[size:], Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey}))
+	a.Do(fabric.Send{Op: fabric.OpWrite, Buf: local[:size], Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey})
+	a.Do(fabric.Send{Op: fabric.OpRead, Buf: local[size:], Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey})
 	if !bytes.Equal(remote, local[:size]) || !bytes.Equal(remote, local[size:]) {
 		t.Fatal("the bytes differ")
 	}
@@ -132,8 +128,10 @@ func TestAtomics(t *testing.T) {
 	if !a.Info().Atomics {
 		t.Skipf("%s has no atomics", a.Info().Device)
 	}
-	old, ours := a.region(8, 0)
-	word, theirs := b.region(8, fabric.RemoteAtomic)
+	ours := a.Memory(8, 0)
+	old := ours.Bytes
+	theirs := b.Memory(8, fabric.RemoteAtomic)
+	word := theirs.Bytes
 	binary.NativeEndian.PutUint64(word, 40)
 	for _, step := range []struct {
 		op                        fabric.Op
@@ -143,7 +141,7 @@ func TestAtomics(t *testing.T) {
 		{fabric.OpCompareSwap, 41, 9, 42, 42},
 		{fabric.OpCompareSwap, 42, 9, 42, 9},
 	} {
-		check(t, a.do(fabric.Send{Op: step.op, Buf: old, Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey, Operand: step.operand, Swap: step.swap}))
+		a.Do(fabric.Send{Op: step.op, Buf: old, Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey, Operand: step.operand, Swap: step.swap})
 		if old, after := binary.NativeEndian.Uint64(old), binary.NativeEndian.Uint64(word); old != step.old || after != step.after {
 			t.Fatalf("%+v: got %d, then %d", step, old, after)
 		}
@@ -153,12 +151,14 @@ func TestAtomics(t *testing.T) {
 func TestKeyOfAnotherConnection(t *testing.T) {
 	a, _ := pair(t, true)
 	_, other := pair(t, true)
-	secret, theirs := other.region(8, fabric.RemoteRead)
+	theirs := other.Memory(8, fabric.RemoteRead)
+	secret := theirs.Bytes
 	copy(secret, "a secret")
-	local, ours := a.region(8, fabric.RemoteWrite)
-	err := a.do(fabric.Send{Op: fabric.OpRead, Buf: local, Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey})
+	ours := a.Memory(8, fabric.RemoteWrite)
+	local := ours.Bytes
+	err := a.try(fabric.Send{Op: fabric.OpRead, Buf: local, Key: ours.Key, Addr: theirs.Addr, RemoteKey: theirs.RemoteKey})
 	// An iWARP peer may just close the connection.
-	if err == nil || !errors.Is(err, syscall.EACCES) && !a.Info().ExposedSinks || bytes.Equal(local, secret) {
+	if err == nil || !errors.Is(err, syscall.EACCES) && !a.Info().ReadsNeedRemoteWrite || bytes.Equal(local, secret) {
 		t.Fatalf("read %q with error %v", local, err)
 	}
 }
@@ -177,27 +177,16 @@ func TestDisconnectFlushesBehindData(t *testing.T) {
 			if closer == "acceptor" {
 				a, b = b, a
 			}
-			a.post(fabric.Send{Buf: []byte("last"), Inline: true})
-			check(t, a.do(fabric.Send{Op: fabric.OpRead}))
-			a.close()
-			wantErr(t, receive(t, b.down, "Down"), fabric.ErrDisconnected)
-			done := b.await(depth)
-			if done[0].Err != nil || done[0].Len != len("last") {
-				t.Fatalf("first came %+v, want the message", done[0])
+			a.Send(fabric.Send{Buf: []byte("last"), Inline: true})
+			a.Do(fabric.Send{Op: fabric.OpRead})
+			a.Close()
+			wantErr(t, b.whyDown(), fabric.ErrDisconnected)
+			if c := b.Next(); c.Err != nil || c.Len != len("last") {
+				t.Fatalf("first came %+v, want the message", c)
 			}
-			for _, c := range done[1:] {
-				wantErr(t, c.Err, fabric.ErrFlushed)
+			for range depth - 1 {
+				wantErr(t, b.Next().Err, fabric.ErrFlushed)
 			}
 		})
-	}
-}
-
-func BenchmarkEmptyPoll(b *testing.B) {
-	a, _ := pair(b, false)
-	batch := fabric.Batch{Done: make([]fabric.Completion, 16)}
-	for b.Loop() {
-		if err := a.Exchange(&batch); err != nil {
-			b.Fatal(err)
-		}
 	}
 }

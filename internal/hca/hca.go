@@ -1,9 +1,10 @@
 // Package hca is the transport over RDMA devices: InfiniBand, RoCE and iWARP,
 // through libibverbs and rdma_cm.
 //
-// Endpoints on one device share its protection domain, its pools, and two
-// goroutines that wait for its completions and its failures. All of that exists
-// only while the device has an endpoint.
+// Endpoints on one device share its protection domain, its pools and a few
+// completion queues. One goroutine waits for the interrupts of each queue, and
+// one for the device's failures. All of that exists only while the device has
+// an endpoint.
 package hca
 
 import (
@@ -21,24 +22,30 @@ import (
 // its errors say why and match [fabric.ErrUnavailable].
 var Transport fabric.Transport = transport{}
 
-type transport struct{}
+// BesideTCP is Transport for a caller that uses the same port numbers in TCP. It
+// keeps off iWARP devices, whose ports are TCP's: Dial fails with
+// [fabric.ErrUnavailable] on such a route before it has sent a byte to the port,
+// and Listen binds no TCP port.
+var BesideTCP fabric.Transport = transport{skipIWARP: true}
 
-func cmOptions(opts fabric.Options) cm.Options {
+type transport struct{ skipIWARP bool }
+
+func (t transport) cmOptions(opts fabric.Options) cm.Options {
 	return cm.Options{
 		TOS:        opts.TOS,
 		AckTimeout: opts.AckTimeout,
-		SkipIWARP:  opts.SkipIWARP,
+		SkipIWARP:  t.skipIWARP,
 		V6Only:     opts.V6Only,
 		Backlog:    opts.Backlog,
 	}
 }
 
-func (transport) Dial(ctx context.Context, local, remote netip.AddrPort, opts fabric.Options) (fabric.Endpoint, error) {
-	local, remote, err := route(local, remote, opts.SkipIWARP)
+func (t transport) Dial(ctx context.Context, local, remote netip.AddrPort, opts fabric.Options) (fabric.Endpoint, error) {
+	local, remote, err := route(local, remote, t.skipIWARP)
 	if err != nil {
 		return nil, err
 	}
-	resolve := func(ctx context.Context) (*cm.ID, error) { return cm.Resolve(ctx, local, remote, cmOptions(opts)) }
+	resolve := func(ctx context.Context) (*cm.ID, error) { return cm.Resolve(ctx, local, remote, t.cmOptions(opts)) }
 	id, err := resolve(ctx)
 	if err != nil {
 		return nil, err
@@ -55,12 +62,12 @@ func (transport) Dial(ctx context.Context, local, remote netip.AddrPort, opts fa
 	return e, nil
 }
 
-func (transport) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
+func (t transport) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
 	bound := addr
 	if addr.Addr().IsLoopback() {
 		bound, opts.V6Only = netip.AddrPortFrom(netip.IPv6Unspecified(), addr.Port()), false
 	}
-	l, err := cm.Listen(bound, cmOptions(opts))
+	l, err := cm.Listen(bound, t.cmOptions(opts))
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +110,6 @@ func (r *request) Open() (fabric.Endpoint, error) {
 	}
 	r.opened = true
 	e.agreeReadDepth(r.Peer().ReadDepth)
-	e.silent = !e.device.IWARP()
 	return e, nil
 }
 

@@ -94,7 +94,7 @@ func ownAddr(devices []cm.Device, want4, skipIWARP bool) (netip.Addr, bool) {
 	if len(addrs) == 0 {
 		return netip.Addr{}, false
 	}
-	demerits := func(a netip.Addr) (n int) {
+	penalty := func(a netip.Addr) (n int) {
 		if a.Is4() != want4 {
 			n += 2
 		}
@@ -103,5 +103,5 @@ func ownAddr(devices []cm.Device, want4, skipIWARP bool) (netip.Addr, bool) {
 		}
 		return n
 	}
-	return slices.MinFunc(addrs, func(a, b netip.Addr) int { return demerits(a) - demerits(b) }), true
+	return slices.MinFunc(addrs, func(a, b netip.Addr) int { return penalty(a) - penalty(b) }), true
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 )
 
 // A softLink is the rxe or siw device of a guest that the tests may break.
@@ -44,7 +45,7 @@ func start(command string) <-chan error {
 
 func run(t *testing.T, command string) {
 	t.Helper()
-	check(t, receive(t, start(command), "end of "+command))
+	check(t, fabrictest.Receive(t, start(command), "end of "+command))
 }
 
 func (l softLink) add() string {
@@ -70,27 +71,29 @@ func TestDeviceRemoval(t *testing.T) {
 			wildcard := listen(t, netip.AddrPortFrom(netip.IPv6Unspecified(), 0), testOptions)
 			a, b := connect(t, l, l.Addr(), testOptions)
 			c, d := pair(t, true)
-			c.region(1<<20, fabric.RemoteRead)
+			c.Memory(1<<20, fabric.RemoteRead)
 			pending, answered := dial(t.Context(), t, l.Addr(), testOptions)
-			unanswered := next(t, l)
+			unanswered := fabrictest.NextRequest(t, l)
 
 			deleted := start(link.delete())
-			wantErr(t, receive(t, failure(l), "failure of the listener"), syscall.ENODEV)
-			wantErr(t, receive(t, failure(wildcard), "failure of the wildcard listener"), syscall.ENODEV)
-			if receive(t, answered, "answer").err == nil {
+			wantErr(t, fabrictest.Receive(t, failure(l), "failure of the listener"), syscall.ENODEV)
+			wantErr(t, fabrictest.Receive(t, failure(wildcard), "failure of the wildcard listener"), syscall.ENODEV)
+			if result(t, answered) == nil {
 				t.Error("a dial succeeded")
 			}
-			pending.close()
+			pending.Close()
 			if _, err := unanswered.Open(); err == nil {
 				t.Fatal("opened a request on a removed device")
 			}
 			unanswered.Reject(nil)
 			for _, e := range []*end{a, b, c, d} {
-				t.Log(receive(t, e.down, "Down"))
-				_ = e.Exchange(&fabric.Batch{Sends: []fabric.Send{{Op: fabric.OpRead, Signaled: true}}, Arm: true}) // must not crash
-				e.close()
+				t.Log(e.whyDown())
+				// Neither call may crash.
+				_ = e.Post(&fabric.Batch{Sends: []fabric.Send{{Op: fabric.OpRead, Signaled: true}}})
+				e.Queue().Poll(&fabric.Poll{Arm: true, Done: make([]fabric.Completion, 4)})
+				e.Close()
 			}
-			check(t, receive(t, deleted, "end of the removal"))
+			check(t, fabrictest.Receive(t, deleted, "end of the removal"))
 
 			_, err := Transport.Listen(wildcard.Addr(), testOptions)
 			wantErr(t, err, fabric.ErrUnavailable)
@@ -132,12 +135,10 @@ func TestMixedDevices(t *testing.T) {
 	_, err = Transport.Listen(wildcard, testOptions)
 	wantErr(t, err, syscall.EADDRINUSE)
 
-	opts := testOptions
-	opts.SkipIWARP = true
-	l := listen(t, wildcard, opts)
-	connect(t, l, netip.AddrPortFrom(roce, port), opts)
-	connect(t, l, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port), opts)
-	_, err = Transport.Dial(t.Context(), anyAddr, netip.AddrPortFrom(iwarp, port), opts)
+	l := fabrictest.Listen(t, BesideTCP, wildcard, testOptions)
+	connectOver(t, BesideTCP, l, netip.AddrPortFrom(roce, port), testOptions)
+	connectOver(t, BesideTCP, l, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port), testOptions)
+	_, err = BesideTCP.Dial(t.Context(), anyAddr, netip.AddrPortFrom(iwarp, port), testOptions)
 	wantErr(t, err, fabric.ErrUnavailable)
 }
 
@@ -149,10 +150,10 @@ func TestRemovalSparesOtherDevices(t *testing.T) {
 	c, d := connect(t, l, there, testOptions)
 	deleted := start(second.delete())
 	for _, e := range []*end{c, d} {
-		t.Log(receive(t, e.down, "Down"))
-		e.close()
+		t.Log(e.whyDown())
+		e.Close()
 	}
-	check(t, receive(t, deleted, "end of the removal"))
+	check(t, fabrictest.Receive(t, deleted, "end of the removal"))
 	a.tell(b, "unharmed")
 	connect(t, l, here, testOptions)
 }
@@ -173,8 +174,8 @@ func TestCancelWhileUnanswered(t *testing.T) {
 		a, answered := dial(ctx, t, closed.Addr(), testOptions)
 		run(t, "until ss -Htn state syn-sent | grep -q .; do sleep 0.1; done")
 		cancel()
-		wantErr(t, receive(t, answered, "answer").err, context.Canceled)
-		a.close()
+		wantErr(t, result(t, answered), context.Canceled)
+		a.Close()
 		ep, err := Transport.Dial(t.Context(), anyAddr, l.Addr(), testOptions) // events still flow
 		check(t, err)
 		newEnd(t, ep)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 	"github.com/rdmanet/rdmanet/internal/memlock"
 )
 
@@ -46,7 +47,7 @@ func measure(t testing.TB) usage {
 
 func eventually(t testing.TB, done func() bool) bool {
 	t.Helper()
-	for end := time.Now().Add(patience); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(fabrictest.Patience); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
 		if done() {
 			return true
 		}
@@ -54,10 +55,9 @@ func eventually(t testing.TB, done func() bool) bool {
 	return false
 }
 
-// baseline returns the usage of a process that has had a connection.
-func baseline(t *testing.T) usage {
-	deviceAddr(t)
-	t.Run("warm up", func(t *testing.T) { pair(t, false) })
+// closeDevices waits until no device is open.
+func closeDevices(t *testing.T) {
+	t.Helper()
 	if !eventually(t, func() bool {
 		devices.mu.Lock()
 		defer devices.mu.Unlock()
@@ -65,6 +65,13 @@ func baseline(t *testing.T) usage {
 	}) {
 		t.Fatal("a device is still open")
 	}
+}
+
+// baseline returns the usage of a process that has had a connection.
+func baseline(t *testing.T) usage {
+	deviceAddr(t)
+	t.Run("warm up", func(t *testing.T) { pair(t, false) })
+	closeDevices(t)
 	return measure(t)
 }
 
@@ -95,19 +102,19 @@ func TestNothingLeaks(t *testing.T) {
 			slot, _, err := slots.Get()
 			check(t, err)
 			slots.Put(slot)
-			a.close()
-			b.close()
+			a.Close()
+			b.Close()
 
 			a, answered := dial(t.Context(), t, closed.Addr(), opts)
-			wantErr(t, receive(t, answered, "answer").err, syscall.ECONNREFUSED)
-			a.close()
+			wantErr(t, result(t, answered), syscall.ECONNREFUSED)
+			a.Close()
 
 			ctx, cancel := context.WithCancel(t.Context())
 			a, answered = dial(ctx, t, l.Addr(), opts)
-			r := next(t, l)
+			r := fabrictest.NextRequest(t, l)
 			cancel()
-			wantErr(t, receive(t, answered, "answer").err, context.Canceled)
-			a.close()
+			wantErr(t, result(t, answered), context.Canceled)
+			a.Close()
 			r.Reject(nil)
 
 			_, err = Transport.Dial(ctx, anyAddr, l.Addr(), opts)

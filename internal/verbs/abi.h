@@ -86,7 +86,9 @@ struct rn_ibv_device_attr {
 	uint32_t vendor_id;
 	uint32_t unused2[3];
 	int max_qp_wr;
-	int unused3[7];
+	int unused3[4];
+	int max_cqe;
+	int unused7[2];
 	int max_qp_rd_atom;
 	int unused4[2];
 	int max_qp_init_rd_atom;
@@ -125,7 +127,7 @@ struct rn_ibv_send_wr {
 	int num_sge;
 	int opcode;
 	unsigned send_flags;
-	uint32_t unused1;
+	uint32_t imm_data;
 	uint64_t remote_addr; // wr.rdma.remote_addr wr.atomic.remote_addr
 	union {
 		uint32_t rkey;        // wr.rdma.rkey
@@ -157,7 +159,7 @@ struct rn_ibv_cq {
 }; // prefix only
 
 struct rn_ibv_qp {
-	void *unused1;
+	struct rn_ibv_context *context;
 	uintptr_t qp_context;
 }; // prefix only
 
@@ -172,6 +174,7 @@ struct rn_ibv_context {
 	void *unused3[5];
 	int cmd_fd;
 	int async_fd;
+	int num_comp_vectors;
 }; // prefix only
 
 struct rn_ibv_mr {

@@ -22,24 +22,24 @@ static int post_recvs(struct rn_ibv_context *device, struct rn_ibv_qp *qp, const
 
 static void describe(struct rn_ibv_send_wr *wr, struct rn_ibv_sge *sge, const struct rn_send *s, int pad_reads) {
 	*sge = (struct rn_ibv_sge){s->buf.data, s->buf.len, s->key};
-	*wr = (struct rn_ibv_send_wr){
-		.wr_id = s->id,
-		.sg_list = sge,
-		.num_sge = s->buf.len > 0, // some NICs read a length of 0 as 2 GiB
-		.send_flags = (s->signaled ? RN_IBV_SEND_SIGNALED : 0) | (s->inlined ? RN_IBV_SEND_INLINE : 0),
-		.remote_addr = s->addr,
-	};
+	// Providers read only the members that the opcode calls for, so the rest of
+	// the 128 bytes is not cleared.
+	wr->wr_id = s->id;
+	wr->sg_list = sge;
+	wr->num_sge = s->buf.len > 0; // some NICs read a length of 0 as 2 GiB
+	wr->send_flags = (s->signaled ? RN_IBV_SEND_SIGNALED : 0) | (s->inlined ? RN_IBV_SEND_INLINE : 0);
+	wr->imm_data = 0;
+	wr->remote_addr = s->addr;
+	wr->rkey = s->remote_key;
 	switch (s->op) {
 	case RN_OP_SEND:
 		wr->opcode = RN_IBV_WR_SEND;
 		break;
 	case RN_OP_WRITE:
 		wr->opcode = RN_IBV_WR_RDMA_WRITE;
-		wr->rkey = s->remote_key;
 		break;
 	case RN_OP_READ:
 		wr->opcode = RN_IBV_WR_RDMA_READ;
-		wr->rkey = s->remote_key;
 		if (s->buf.len == 0) { // nobody checks these keys, but Chelsio refuses 0
 			*sge = (struct rn_ibv_sge){.lkey = 1};
 			wr->rkey = 1;
@@ -65,25 +65,41 @@ static int post_sends(struct rn_ibv_context *device, struct rn_ibv_qp *qp, const
 	return result == -1 ? errno : result; // siw passes on its doorbell's failure
 }
 
-// succeeded records the first failure of a visit.
-static int succeeded(struct rn_outcome *out, int call, int result) {
-	if (result != 0 && out->call == 0) {
-		out->call = call;
-		out->result = result;
-	}
-	return result == 0;
+struct rn_failure rn_post(uintptr_t qp_address, uintptr_t batch, int pad_reads) {
+	struct rn_ibv_qp *qp = (struct rn_ibv_qp *)qp_address;
+	const struct rn_batch *b = (const struct rn_batch *)batch;
+	const struct rn_recv *recvs = (const struct rn_recv *)b->recvs.data;
+	const struct rn_send *sends = (const struct rn_send *)b->sends.data;
+	int result;
+
+	for (intptr_t i = 0; i < b->recvs.len; i += CHUNK)
+		if ((result = post_recvs(qp->context, qp, recvs + i, chunk(b->recvs.len - i))))
+			return (struct rn_failure){RN_POST_RECV, result};
+	for (intptr_t i = 0; i < b->sends.len; i += CHUNK)
+		if ((result = post_sends(qp->context, qp, sends + i, chunk(b->sends.len - i), pad_reads)))
+			return (struct rn_failure){RN_POST_SEND, result};
+	return (struct rn_failure){0};
 }
 
-static void poll_all(struct rn_ibv_cq *cq, struct rn_slice done, struct rn_outcome *out) {
+// record_failure keeps the first failure of a queue.
+static void record_failure(struct rn_cq *q, struct rn_polled *out, int call, int result) {
+	if (q->failure.call == 0) {
+		q->failure = (struct rn_failure){call, result};
+		out->failed = 1;
+	}
+}
+
+// drain reads q until it is empty or done is full.
+static void drain(struct rn_cq *q, struct rn_completion *done, int room, struct rn_polled *out) {
 	struct rn_ibv_wc wc[CHUNK];
-	while (out->done < done.cap) {
-		int want = chunk(done.cap - out->done);
-		int n = cq->context->poll_cq(cq, want, wc);
+	while (out->done < room) {
+		int want = chunk(room - out->done);
+		int n = q->cq->context->poll_cq(q->cq, want, wc);
 		if (n < 0) {
-			succeeded(out, RN_POLL_CQ, EIO);
+			record_failure(q, out, RN_POLL_CQ, EIO);
 			return;
 		}
-		struct rn_completion *c = (struct rn_completion *)done.data + out->done;
+		struct rn_completion *c = done + out->done;
 		for (int i = 0; i < n; i++) {
 			c[i].id = wc[i].wr_id;
 			// The length of anything but a receive is garbage, and must not look like a status.
@@ -95,25 +111,37 @@ static void poll_all(struct rn_ibv_cq *cq, struct rn_slice done, struct rn_outco
 	}
 }
 
-struct rn_outcome rn_exchange(uintptr_t qp_address, uintptr_t cq_address, uintptr_t batch, int pad_reads) {
-	struct rn_ibv_qp *qp = (struct rn_ibv_qp *)qp_address;
-	struct rn_ibv_cq *cq = (struct rn_ibv_cq *)cq_address;
-	struct rn_ibv_context *device = cq->context;
-	struct rn_batch *b = (struct rn_batch *)batch;
-	const struct rn_recv *recvs = (const struct rn_recv *)b->recvs.data;
-	const struct rn_send *sends = (const struct rn_send *)b->sends.data;
-	struct rn_outcome out = {0};
+// cpu_relax tells the processor that this is a busy wait.
+static void cpu_relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
 
-	for (intptr_t i = 0; i < b->recvs.len && !out.call; i += CHUNK)
-		succeeded(&out, RN_POST_RECV, post_recvs(device, qp, recvs + i, chunk(b->recvs.len - i)));
-	for (intptr_t i = 0; i < b->sends.len && !out.call; i += CHUNK)
-		succeeded(&out, RN_POST_SEND, post_sends(device, qp, sends + i, chunk(b->sends.len - i), pad_reads));
+int rn_arm(struct rn_ibv_cq *cq) { return cq->context->req_notify_cq(cq, 0); }
 
-	poll_all(cq, b->done, &out);
-	b->armed = b->arm && out.done == 0 && succeeded(&out, RN_REQ_NOTIFY_CQ, device->req_notify_cq(cq, 0));
-	if (b->armed) // arming ignores what came before it
-		poll_all(cq, b->done, &out);
-	return out;
+struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done, int room, int retries) {
+	struct rn_cq *cqs = (struct rn_cq *)cqs_address;
+	struct rn_polled out = {0};
+
+	// Arming ignores the completions that came before it, so it precedes the poll.
+	for (struct rn_cq *q = cqs; q < cqs + n; q++) {
+		if (!q->arm)
+			continue;
+		q->arm = 0;
+		int result = rn_arm(q->cq);
+		if (result)
+			record_failure(q, &out, RN_REQ_NOTIFY_CQ, result);
+	}
+	for (;;) {
+		for (int i = first; i < first + n; i++)
+			drain(&cqs[i < n ? i : i - n], (struct rn_completion *)done, room, &out);
+		if (out.done > 0 || retries-- <= 0)
+			return out;
+		cpu_relax();
+	}
 }
 
 static struct rn_event failed(void) { return (struct rn_event){.error = errno ? errno : EIO}; }

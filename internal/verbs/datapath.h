@@ -6,8 +6,8 @@
 
 #include "library.h"
 
-// These mirror fabric.Recv, Send and Completion, which rn_exchange uses in
-// place. exchange.go does not compile if a layout differs.
+// These mirror fabric.Recv, Send, Batch and Completion, which C uses in place.
+// layout.go does not compile if a layout differs.
 
 // On 32-bit ARM, Go aligns this less strictly than C does.
 typedef uint64_t rn_uint64 __attribute__((aligned(sizeof(void *))));
@@ -42,22 +42,39 @@ struct rn_completion {
 
 struct rn_batch {
 	struct rn_slice recvs, sends;
-	uint8_t arm;
-	struct rn_slice done;
-	uint8_t armed;
 };
 
 enum { RN_POST_RECV = 1, RN_POST_SEND, RN_POLL_CQ, RN_REQ_NOTIFY_CQ };
 
-struct rn_outcome {
-	int done;   // completions
-	int call;   // the first that failed, or 0
+struct rn_failure {
+	int call;   // the one that failed, or 0
 	int result; // of that call
 };
 
-// rn_exchange does the work of a struct rn_batch, and sets its armed. If
-// pad_reads is set, an empty read gets an empty element rather than none.
-struct rn_outcome rn_exchange(uintptr_t qp, uintptr_t cq, uintptr_t batch, int pad_reads);
+// rn_post posts a struct rn_batch. If pad_reads is set, an empty read gets an
+// empty element rather than none.
+struct rn_failure rn_post(uintptr_t qp, uintptr_t batch, int pad_reads);
+
+// One of the completion queues that rn_poll reads.
+struct rn_cq {
+	struct rn_ibv_cq *cq;
+	int arm; // asks rn_poll to arm it, and is cleared then
+	struct rn_failure failure;
+};
+
+struct rn_polled {
+	int done;   // the number of completions
+	int failed; // whether this call has set the failure of a queue
+};
+
+// rn_poll arms those of the n queues in cqs that ask for it. It then reads them
+// all, beginning with number first, into done, which has room for that many of
+// struct rn_completion. While it finds nothing, it reads them again, up to
+// retries times.
+struct rn_polled rn_poll(uintptr_t cqs, int n, int first, uintptr_t done, int room, int retries);
+
+// rn_arm is ibv_req_notify_cq, which the library has only as an inline function.
+int rn_arm(struct rn_ibv_cq *cq);
 
 struct rn_event {
 	uintptr_t tag; // of the queue, if the event has one

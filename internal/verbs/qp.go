@@ -2,14 +2,21 @@
 
 package verbs
 
-// #include "library.h"
+/*
+#cgo nocallback rn_post
+#include "datapath.h"
+*/
 import "C"
 
-// A QP is a reliable-connected queue pair with a completion queue of its own,
-// which has room for everything that can be outstanding.
+import (
+	"runtime"
+
+	"github.com/rdmanet/rdmanet/internal/fabric"
+)
+
+// A QP is a reliable-connected queue pair.
 type QP struct {
 	qp *C.struct_rn_ibv_qp
-	cq *C.struct_rn_ibv_cq
 
 	// padReads is 1 on siw, which takes the length of a read from its first
 	// element even if it has none, and so from an earlier request.
@@ -21,20 +28,16 @@ type QP struct {
 	MaxInline int
 }
 
-// NewQP makes the queue pair of id, which is on d.
-func (d *Device) NewQP(id ID, pd PD, sendDepth, recvDepth int) (*QP, error) {
+// NewQP makes the queue pair of id, which is on d. Both of its queues report to cq.
+func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, error) {
 	tag := newTag()
-	cq, err := C.rn_ibv_create_cq(d.c, C.int(sendDepth+recvDepth), tag, d.channel, 0)
-	if cq == nil {
-		return nil, failed("ibv_create_cq", err)
-	}
-	q := &QP{cq: cq, context: d.Context, id: id, Tag: Tag(tag)}
+	q := &QP{context: d.Context, id: id, Tag: Tag(tag)}
 	if d.Limits.SIW {
 		q.padReads = 1
 	}
-	err = d.inline.search(func(size uint32) (bool, error) {
+	err := d.inline.search(func(size uint32) (bool, error) {
 		attr := C.struct_rn_ibv_qp_init_attr{
-			qp_context: tag, send_cq: cq, recv_cq: cq, qp_type: C.RN_IBV_QPT_RC,
+			qp_context: tag, send_cq: cq.c, recv_cq: cq.c, qp_type: C.RN_IBV_QPT_RC,
 			max_send_wr: C.uint32_t(sendDepth), max_send_sge: 1,
 			max_recv_wr: C.uint32_t(recvDepth), max_recv_sge: 1,
 			max_inline_data: C.uint32_t(size),
@@ -44,10 +47,20 @@ func (d *Device) NewQP(id ID, pd PD, sendDepth, recvDepth int) (*QP, error) {
 		return result == 0, errno
 	})
 	if err != nil {
-		C.rn_ibv_destroy_cq(cq)
 		return nil, err
 	}
 	return q, nil
+}
+
+// Post posts the work of b in one cgo call, as [fabric.Endpoint] describes.
+func (q *QP) Post(b *fabric.Batch) error {
+	keepOnHeap(b)
+	failure := C.rn_post(address(q.qp), address(b), q.padReads)
+	runtime.KeepAlive(b)
+	if failure.call != 0 {
+		return q.context.broken(describeFailure(failure))
+	}
+	return nil
 }
 
 // MoveTo hands a queue pair that never connected to another ID on its device.
@@ -62,9 +75,9 @@ func (q *QP) Flush() {
 	C.rn_ibv_modify_qp(q.qp, &C.struct_rn_ibv_qp_attr{qp_state: C.RN_IBV_QPS_ERR}, C.RN_IBV_QP_STATE)
 }
 
-// Destroy frees the queues. On siw it blocks while a Connect is unanswered.
+// Destroy frees q. Some devices leave its completions in the completion queue.
+// On siw it blocks while a Connect is unanswered.
 func (q *QP) Destroy() {
-	// These fail only for an unplugged NIC, whose queues the kernel has freed.
+	// This fails only for an unplugged NIC, whose queues the kernel has freed.
 	C.rn_ibv_destroy_qp(q.id.swapQP(nil))
-	C.rn_ibv_destroy_cq(q.cq)
 }

@@ -31,6 +31,11 @@ type (
 		*Context
 		Limits Limits
 	}
+	CQSet struct{}
+	CQ    struct {
+		Tag  Tag
+		Size int
+	}
 	QP struct {
 		Tag       Tag
 		MaxInline int
@@ -70,18 +75,24 @@ func (ID) Destroy()                                        {}
 func (*Context) Name() string { return "" }
 func (*Context) IWARP() bool  { return false }
 
-func (*Device) Close()                              {}
-func (*Device) NextReady() (Tag, error)             { return 0, Load() }
-func (*Device) NextAsync() (AsyncEvent, error)      { return AsyncEvent{}, Load() }
-func (*Device) NewPD() (PD, error)                  { return PD{}, Load() }
-func (*Device) NewQP(ID, PD, int, int) (*QP, error) { return nil, Load() }
+func (*Device) Close()                                         {}
+func (*Device) NextAsync() (AsyncEvent, error)                 { return AsyncEvent{}, Load() }
+func (*Device) NewPD() (PD, error)                             { return PD{}, Load() }
+func (*Device) NewQP(ID, PD, *CQ, int, int) (*QP, error)       { return nil, Load() }
+func (*Device) NewCQSet(int, func(Tag, error)) (*CQSet, error) { return nil, Load() }
+
+func (*CQSet) Add(int) (*CQ, error) { return nil, Load() }
+func (*CQSet) Remove(*CQ)           {}
+func (*CQSet) Poll(*fabric.Poll)    {}
+func (*CQSet) Serve(func()) error   { return Load() }
+func (*CQSet) Close()               {}
 
 func (PD) Close() {}
 func (PD) Register([]byte, fabric.Access) (fabric.Registration, error) {
 	return fabric.Registration{}, Load()
 }
 
-func (*QP) Exchange(*fabric.Batch) error { return Load() }
-func (*QP) MoveTo(ID)                    {}
-func (*QP) Flush()                       {}
-func (*QP) Destroy()                     {}
+func (*QP) Post(*fabric.Batch) error { return Load() }
+func (*QP) MoveTo(ID)                {}
+func (*QP) Flush()                   {}
+func (*QP) Destroy()                 {}

@@ -16,7 +16,7 @@ var (
 	ErrNoLibrary = errors.New("cannot load the RDMA libraries")
 )
 
-// A Tag names an ID or a queue pair in events. None is used twice.
+// A Tag names an ID, a queue pair or a completion queue in events. None is used twice.
 type Tag uintptr
 
 // An EventKind says what the connection manager reports.
@@ -59,7 +59,9 @@ type Path struct {
 
 // Limits are what a device can do.
 type Limits struct {
-	QueueDepth int
+	QueueDepth int // most requests in a send or receive queue
+	CQSize     int // most entries in a completion queue
+	Vectors    int // interrupts that completion queues can be spread over; at least 1
 	ReadDepth  int // in both directions
 	Atomics    bool
 	SIW        bool // the kernel's software iWARP, which has faults of its own
@@ -67,6 +69,6 @@ type Limits struct {
 
 // An AsyncEvent is a device's report of something other than a completion.
 type AsyncEvent struct {
-	Tag Tag   // of the queue pair; zero means all of them
+	Tag Tag   // of the queue pair or completion queue; zero means the whole device
 	Err error // fatal; nil says that data came before the connection was established
 }

@@ -7,14 +7,15 @@ import (
 	"github.com/rdmanet/rdmanet/internal/pages"
 )
 
-// A loneByte is a registration of one byte, made when it is first needed.
-type loneByte struct {
+// A registeredByte is one byte of memory, which is mapped and registered when
+// it is first needed.
+type registeredByte struct {
 	mu  sync.Mutex // guards the rest
 	mem []byte
 	reg fabric.Registration
 }
 
-func (b *loneByte) get(d *domain, access fabric.Access) ([]byte, fabric.Registration, error) {
+func (b *registeredByte) get(d *domain, access fabric.Access) ([]byte, fabric.Registration, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.mem == nil {
@@ -32,7 +33,7 @@ func (b *loneByte) get(d *domain, access fabric.Access) ([]byte, fabric.Registra
 }
 
 // close runs once the domain has no endpoints.
-func (b *loneByte) close() {
+func (b *registeredByte) close() {
 	if b.mem != nil {
 		_ = b.reg.Close() // fails only for an unplugged NIC
 		pages.Unmap(b.mem)
