@@ -26,7 +26,7 @@ const (
 // engines serve the families that are not package net's.
 var engines = func() map[family]*stream.Engine {
 	rdma := stream.NewEngine(hca.Transport)
-	return map[family]*stream.Engine{familyRDMA: rdma, familyAuto: rdma, familySoft: stream.NewEngine(iwarp.Transport)}
+	return map[family]*stream.Engine{familyRDMA: rdma, familyAuto: rdma.With(hca.BesideTCP), familySoft: stream.NewEngine(iwarp.Transport)}
 }()
 
 // splitNetwork takes a network's name apart. The family is empty unless it is

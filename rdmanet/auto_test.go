@@ -250,6 +250,6 @@ func (t lateTransport) Dial(ctx context.Context, local, remote netip.AddrPort, o
 
 type lateEndpoint struct{ fabric.Endpoint }
 
-func (e lateEndpoint) Handshake(ctx context.Context, data []byte, h fabric.Handler) ([]byte, error) {
-	return e.Endpoint.Handshake(context.WithoutCancel(ctx), data, h)
+func (e lateEndpoint) Handshake(ctx context.Context, data []byte, down func(error)) ([]byte, error) {
+	return e.Endpoint.Handshake(context.WithoutCancel(ctx), data, down)
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/onesided"
 )
 
 // A Batch is a list of operations on remote memory that are posted together.
@@ -29,41 +29,41 @@ type Batch struct {
 // A part is a batch's operations on one connection.
 type part struct {
 	conn *Conn
-	job  stream.Job
+	job  onesided.Job
 }
 
 // Read adds a read of len(p) bytes at off in r.
 func (b *Batch) Read(r *Remote, p []byte, off int64) {
-	b.add(r, stream.Op{Kind: fabric.OpRead, Off: off, Buf: p})
+	b.add(r, onesided.Op{Kind: fabric.OpRead, Off: off, Buf: p})
 }
 
 // Write adds a write of p at off in r.
 func (b *Batch) Write(r *Remote, p []byte, off int64) {
-	b.add(r, stream.Op{Kind: fabric.OpWrite, Off: off, Buf: p})
+	b.add(r, onesided.Op{Kind: fabric.OpWrite, Off: off, Buf: p})
 }
 
 // ReadInto adds a read of n bytes at off in r straight into dst at dstOff,
 // without a copy. Its first use of dst on a connection locks all of dst for as
 // long as both last. If the batch fails, bytes may still arrive after Wait.
 func (b *Batch) ReadInto(r *Remote, off int64, dst *Region, dstOff, n int) {
-	b.addDirect(r, stream.Op{Kind: fabric.OpRead, Off: off}, dst, dstOff, n)
+	b.addDirect(r, onesided.Op{Kind: fabric.OpRead, Off: off}, dst, dstOff, n)
 }
 
 // WriteFrom adds a write to off in r of n bytes straight from src at srcOff. It
 // is as ReadInto in the other direction.
 func (b *Batch) WriteFrom(r *Remote, off int64, src *Region, srcOff, n int) {
-	b.addDirect(r, stream.Op{Kind: fabric.OpWrite, Off: off}, src, srcOff, n)
+	b.addDirect(r, onesided.Op{Kind: fabric.OpWrite, Off: off}, src, srcOff, n)
 }
 
 // FetchAdd adds a [Remote.FetchAdd]. Its result goes to *old, unless old is nil.
 func (b *Batch) FetchAdd(r *Remote, off int64, delta uint64, old *uint64) {
-	b.add(r, stream.Op{Kind: fabric.OpFetchAdd, Off: off, Operand: delta, Old: old})
+	b.add(r, onesided.Op{Kind: fabric.OpFetchAdd, Off: off, Operand: delta, Old: old})
 }
 
 // CompareAndSwap adds a [Remote.CompareAndSwap]. Its result goes to *old,
 // unless old is nil.
 func (b *Batch) CompareAndSwap(r *Remote, off int64, want, set uint64, old *uint64) {
-	b.add(r, stream.Op{Kind: fabric.OpCompareSwap, Off: off, Operand: want, Swap: set, Old: old})
+	b.add(r, onesided.Op{Kind: fabric.OpCompareSwap, Off: off, Operand: want, Swap: set, Old: old})
 }
 
 // Fence makes the operations added later take effect after those added so far
@@ -116,7 +116,7 @@ func (b *Batch) mustBeIdle() {
 	}
 }
 
-func (b *Batch) addDirect(r *Remote, op stream.Op, local *Region, off, n int) {
+func (b *Batch) addDirect(r *Remote, op onesided.Op, local *Region, off, n int) {
 	mem := local.Bytes()
 	if off < 0 || n < 0 || n > len(mem)-off {
 		b.reject(r, fabric.Failure(syscall.EINVAL, fmt.Sprintf("%d bytes at offset %d are outside the local region of %d", n, off, len(mem))))
@@ -126,7 +126,7 @@ func (b *Batch) addDirect(r *Remote, op stream.Op, local *Region, off, n int) {
 	b.add(r, op)
 }
 
-func (b *Batch) add(r *Remote, op stream.Op) {
+func (b *Batch) add(r *Remote, op onesided.Op) {
 	b.mustBeIdle()
 	p := b.byConn[r.conn]
 	if p == nil {

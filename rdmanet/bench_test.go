@@ -49,10 +49,7 @@ func BenchmarkWriteRead64(b *testing.B) {
 	}
 }
 
-type deaf struct{}
-
-func (deaf) Ready()     {}
-func (deaf) Down(error) {}
+func ignoreDown(error) {}
 
 // BenchmarkSimAlone64 is the simulator's share of BenchmarkWriteRead64.
 func BenchmarkSimAlone64(b *testing.B) {
@@ -61,12 +58,12 @@ func BenchmarkSimAlone64(b *testing.B) {
 	must(b, err)
 	from, err := network.Dial(b.Context(), netip.AddrPort{}, ln.Addr(), opts)
 	must(b, err)
-	connected := start(b, func() error { _, err := from.Handshake(b.Context(), nil, deaf{}); return err })
+	connected := start(b, func() error { _, err := from.Handshake(b.Context(), nil, ignoreDown); return err })
 	req, err := ln.Next()
 	must(b, err)
 	to, err := req.Open()
 	must(b, err)
-	_, err = to.Handshake(b.Context(), nil, deaf{})
+	_, err = to.Handshake(b.Context(), nil, ignoreDown)
 	must(b, err)
 	must(b, connected())
 
@@ -75,13 +72,13 @@ func BenchmarkSimAlone64(b *testing.B) {
 		recvs[i].Buf = make([]byte, 2048)
 	}
 	send := fabric.Batch{Sends: []fabric.Send{{Buf: make([]byte, 80), Inline: true}}}
-	recv := fabric.Batch{Recvs: recvs, Done: make([]fabric.Completion, 0, 16)}
-	must(b, to.Exchange(&recv))
-	for i := 1; b.Loop(); i++ {
-		if recv.Recvs = nil; i%len(recvs) == 0 {
-			recv.Recvs = recvs
+	recv, poll := fabric.Batch{Recvs: recvs}, fabric.Poll{Done: make([]fabric.Completion, 0, 16)}
+	for i := 0; b.Loop(); i++ {
+		if i%len(recvs) == 0 {
+			must(b, to.Post(&recv))
 		}
-		if from.Exchange(&send) != nil || to.Exchange(&recv) != nil || len(recv.Done) != 1 {
+		must(b, from.Post(&send))
+		if to.Queue().Poll(&poll); len(poll.Done) != 1 {
 			b.Fatal("the message was lost")
 		}
 	}

@@ -40,13 +40,13 @@ type Config struct {
 }
 
 // engineConfig checks cfg, and returns it in the engine's terms.
-func (cfg *Config) engineConfig(t target) (stream.Config, error) {
+func (cfg *Config) engineConfig() (stream.Config, error) {
 	if cfg.AckTimeout < 0 {
 		return stream.Config{}, fmt.Errorf("Config.AckTimeout is negative: %v", cfg.AckTimeout)
 	}
 	return stream.Config{
 		Logger: cfg.Logger, KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, RemoteMemory: cfg.RemoteMemory,
-		TOS: cfg.TOS, AckTimeout: cfg.AckTimeout, SkipIWARP: t.family == familyAuto,
+		TOS: cfg.TOS, AckTimeout: cfg.AckTimeout,
 	}, nil
 }
 

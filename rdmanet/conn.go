@@ -1,11 +1,11 @@
 package rdmanet
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
 	"runtime"
-	"sync"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/stream"
@@ -65,31 +65,29 @@ func (c *Conn) Read(p []byte) (int, error) {
 // timeout too. Once the peer has closed, Write fails with EPIPE.
 func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.s.Write(p)
-	return int(n), c.wrap("write", err)
+	return n, c.wrap("write", err)
 }
 
 // WriteBuffers is Write for the concatenation of bufs, which it leaves as they
 // are. Unlike [net.Buffers.WriteTo], it packs small buffers into one message.
 func (c *Conn) WriteBuffers(bufs net.Buffers) (int64, error) {
-	n, err := c.s.Write(bufs...)
+	n, err := c.s.WriteBuffers(bufs)
 	return n, c.wrap("write", err)
 }
 
-// copyBuffers are ordinary memory, since the other side of a copy may block
-// for as long as it likes. Each fills the largest frame.
-var copyBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
-
-func copyStream(dst io.Writer, src io.Reader) (int64, error) {
-	buf := copyBuffers.Get().(*[64 << 10]byte)
-	defer copyBuffers.Put(buf)
-	return io.CopyBuffer(struct{ io.Writer }{dst}, struct{ io.Reader }{src}, buf[:])
+// ReadFrom implements [io.ReaderFrom]. While r yields more than 2 KiB at a time, it
+// reads straight into the memory that the device sends from.
+func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
+	n, readErr, writeErr := c.s.CopyFrom(r)
+	return n, cmp.Or(readErr, c.wrap("write", writeErr))
 }
 
-// ReadFrom implements [io.ReaderFrom].
-func (c *Conn) ReadFrom(r io.Reader) (int64, error) { return copyStream(c, r) }
-
-// WriteTo implements [io.WriterTo].
-func (c *Conn) WriteTo(w io.Writer) (int64, error) { return copyStream(w, c) }
+// WriteTo implements [io.WriterTo]. It passes messages of more than 2 KiB to w
+// straight from the memory that they arrived in.
+func (c *Conn) WriteTo(w io.Writer) (int64, error) {
+	n, readErr, writeErr := c.s.CopyTo(w)
+	return n, cmp.Or(c.wrap("read", readErr), writeErr)
+}
 
 // Close closes the connection, and interrupts blocked calls.
 //

@@ -97,7 +97,7 @@ func (d *Dialer) netDialer() *net.Dialer {
 // the first error, unless a later address got further. It calls resolved once
 // the look-up has ended.
 func (d *Dialer) dialEngine(ctx context.Context, t target, resolved func()) (stream.Pending, error) {
-	cfg, cfgErr := d.engineConfig(t)
+	cfg, cfgErr := d.engineConfig()
 	local, remotes, err := d.endpoints(ctx, t)
 	resolved()
 	if err = cmp.Or(cfgErr, err); err != nil {

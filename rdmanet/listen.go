@@ -68,7 +68,7 @@ func (t target) listenAddr(ctx context.Context) (netip.AddrPort, error) {
 
 func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (net.Listener, error) {
 	var inner *stream.Listener
-	cfg, err := lc.engineConfig(t)
+	cfg, err := lc.engineConfig()
 	if err == nil {
 		inner, err = t.engine().Listen(addr, stream.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Config: cfg})
 	}

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		os.Exit(playRole(role, os.Args[1:]))
 	}
-	network := sim.New(sim.Config{MaxInline: 48, ExposedSinks: true})
+	network := sim.New(sim.Config{MaxInline: 48, ReadsNeedRemoteWrite: true})
 	rdmanet.SetTransport("sim", network)
 	status := m.Run()
 	for _, err := range network.Violations() {

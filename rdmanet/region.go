@@ -5,18 +5,18 @@ import (
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/onesided"
 )
 
 // A Region is memory that can be exported to peers, and that transfers can use
 // without a copy. It lies outside Go's heap, so it must not hold Go pointers,
 // and only Close frees it.
-type Region struct{ r *stream.Region }
+type Region struct{ r *onesided.Region }
 
 // NewRegion returns a region of size zeroed bytes. It locks no memory until it
 // is exported or used in a transfer.
 func NewRegion(size int) (*Region, error) {
-	r, err := stream.NewRegion(size)
+	r, err := onesided.NewRegion(size)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ const (
 // A Grant is the right of one connection's peer to reach a region.
 type Grant struct {
 	conn   *Conn
-	export *stream.Export
+	export *onesided.Export
 }
 
 // Export lets the peer of c, and nobody else, reach r with the given rights
@@ -59,7 +59,11 @@ func (c *Conn) Export(r *Region, access Access) (*Grant, error) {
 	if access == 0 || access&^(RemoteRead|RemoteWrite|RemoteAtomic) != 0 {
 		return nil, c.wrap("export", fabric.Failure(syscall.EINVAL, fmt.Sprintf("access %#x", uint8(access))))
 	}
-	x, err := c.s.Export(r.r, fabric.Access(access))
+	memory, err := c.s.Memory()
+	if err != nil {
+		return nil, c.wrap("export", err)
+	}
+	x, err := memory.Export(r.r, fabric.Access(access))
 	if err != nil {
 		return nil, c.wrap("export", err)
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/onesided"
 )
 
 // A Remote is memory that a peer has exported. Any number of goroutines may use
@@ -19,7 +19,7 @@ import (
 // or in part.
 type Remote struct {
 	conn *Conn
-	r    *stream.Remote
+	r    *onesided.Remote
 }
 
 var _ interface {
@@ -30,7 +30,11 @@ var _ interface {
 // Import returns the memory for which the peer of c made token. The first Import
 // on a connection locks 256 KiB for its transfers.
 func (c *Conn) Import(token []byte) (*Remote, error) {
-	r, err := c.s.Import(token)
+	memory, err := c.s.Memory()
+	if err != nil {
+		return nil, c.wrap("import", err)
+	}
+	r, err := memory.Import(token)
 	if err != nil {
 		return nil, c.wrap("import", err)
 	}
@@ -52,7 +56,7 @@ func (r *Remote) ReadAt(p []byte, off int64) (int, error) {
 		off = min(off, size)
 		p, end = p[:size-off], io.EOF
 	}
-	if _, err := r.do(context.Background(), "read", stream.Op{Kind: fabric.OpRead, Off: off, Buf: p}); err != nil {
+	if _, err := r.do(context.Background(), "read", onesided.Op{Kind: fabric.OpRead, Off: off, Buf: p}); err != nil {
 		return 0, err
 	}
 	return len(p), end
@@ -61,7 +65,7 @@ func (r *Remote) ReadAt(p []byte, off int64) (int, error) {
 // WriteAt implements [io.WriterAt]. It returns once the bytes are in the peer's
 // memory. A write that would cross the end writes nothing.
 func (r *Remote) WriteAt(p []byte, off int64) (int, error) {
-	if _, err := r.do(context.Background(), "write", stream.Op{Kind: fabric.OpWrite, Off: off, Buf: p}); err != nil {
+	if _, err := r.do(context.Background(), "write", onesided.Op{Kind: fabric.OpWrite, Off: off, Buf: p}); err != nil {
 		return 0, err
 	}
 	return len(p), nil
@@ -72,24 +76,24 @@ func (r *Remote) WriteAt(p []byte, off int64) (int, error) {
 // but perhaps not against the owner's CPU. Where a device has no atomics, the
 // error matches [errors.ErrUnsupported].
 func (r *Remote) FetchAdd(ctx context.Context, off int64, delta uint64) (old uint64, err error) {
-	return r.do(ctx, "fetch-add", stream.Op{Kind: fabric.OpFetchAdd, Off: off, Operand: delta})
+	return r.do(ctx, "fetch-add", onesided.Op{Kind: fabric.OpFetchAdd, Off: off, Operand: delta})
 }
 
 // CompareAndSwap stores set in the 8 bytes at off if they hold want, and returns
 // their old value either way. It is atomic as FetchAdd is.
 func (r *Remote) CompareAndSwap(ctx context.Context, off int64, want, set uint64) (old uint64, err error) {
-	return r.do(ctx, "compare-and-swap", stream.Op{Kind: fabric.OpCompareSwap, Off: off, Operand: want, Swap: set})
+	return r.do(ctx, "compare-and-swap", onesided.Op{Kind: fabric.OpCompareSwap, Off: off, Operand: want, Swap: set})
 }
 
 // A single is a job of one operation, with a place for its result.
 type single struct {
-	job stream.Job
+	job onesided.Job
 	old uint64
 }
 
 var singles = sync.Pool{New: func() any { return new(single) }}
 
-func (r *Remote) do(ctx context.Context, name string, op stream.Op) (uint64, error) {
+func (r *Remote) do(ctx context.Context, name string, op onesided.Op) (uint64, error) {
 	s := singles.Get().(*single)
 	defer singles.Put(s)
 	op.Remote, op.Old = r.r, &s.old

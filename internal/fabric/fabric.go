@@ -1,14 +1,15 @@
 // Package fabric is the interface between the stream engine and its
 // transports: verbs devices (hca), user-space iWARP (iwarp) and the simulator
-// (sim). It is a reliable-connected queue pair with one completion queue,
-// reduced to what every RDMA device can do and shaped for batches.
+// (sim). An endpoint is a reliable-connected queue pair, reduced to what every
+// RDMA device can do. It reports finished work to a completion queue, which it
+// may share with other endpoints.
 //
 // An endpoint lives through these calls, in this order:
 //
 //	Transport.Dial or Request.Open   the queues exist
-//	Exchange                         receives are posted
+//	Post                             receives are posted
 //	Handshake                        the peers are connected
-//	Exchange, Register               work
+//	Post, Register                   work
 //	Stop                             the device lets go of all buffers
 //	Close                            the pools and the domain are released
 //
@@ -47,11 +48,6 @@ type Options struct {
 	TOS        uint8         // IP type of service; zero is the system's default
 	AckTimeout time.Duration // wait before a device retransmits; positive
 	KeepAlive  time.Duration // for a transport that runs on TCP; zero is off
-
-	// SkipIWARP keeps off iWARP devices, whose ports are TCP's. Dial then fails
-	// with ErrUnavailable on such a route before it has sent a byte to the
-	// port, and Listen binds no TCP port.
-	SkipIWARP bool
 
 	V6Only  bool // Listen: "::" takes IPv6 only
 	Backlog int  // Listen: most requests waiting for Next; positive
@@ -96,9 +92,9 @@ type Request interface {
 // MaxPrivateData is how much every transport carries in a handshake message.
 const MaxPrivateData = 56
 
-// An Endpoint is one end of a connection. Its owner serialises Exchange with
+// An Endpoint is one end of a connection. Its owner serialises Post with
 // itself, and calls it neither during nor after Stop. Register may run beside
-// Exchange and Handshake, and Exchange beside Handshake.
+// Post and Handshake, and Post beside Handshake.
 type Endpoint interface {
 	// Info describes the endpoint. It is complete once Handshake has succeeded.
 	Info() Info
@@ -107,47 +103,49 @@ type Endpoint interface {
 	// RingSize and of SlotSize bytes. A peer cannot address either.
 	Pools() (rings, slots Pool)
 
-	// Sink returns a byte that any number of Reads may fill, and that means
-	// nothing. It lasts until Close.
-	Sink() (buf []byte, key uint32, err error)
+	// Queue returns the queue that gets this endpoint's completions. It has room
+	// for all the work that Options allow.
+	Queue() CompletionQueue
+
+	// Probe returns a signalled read that fetches nothing of use, for a peer
+	// whose Info has the given target. Its completion proves that the peer has
+	// all earlier sends and writes. It may be posted any number of times, under
+	// any ID, until Stop.
+	Probe(target ProbeTarget) (Send, error)
 
 	// Handshake connects a dialled endpoint and returns the acceptor's private
 	// data, perhaps padded with zeros; a refusal is a *RejectedError. On an
 	// opened request it accepts and returns nil data without waiting for the
 	// dialer; that end sends nothing until it has received something.
-	// h may be called from the moment that Handshake is.
-	Handshake(ctx context.Context, data []byte, h Handler) ([]byte, error)
+	//
+	// From the moment that Handshake is called, the transport may call down to
+	// say that the connection has ended: with ErrDisconnected, or with the
+	// failure. Completions may still follow. Unless the device itself is gone,
+	// posted receives are then flushed, behind all that succeeded. down runs on a
+	// goroutine of the transport's, under no lock that Post or Poll takes, and
+	// returns promptly.
+	Handshake(ctx context.Context, data []byte, down func(error)) ([]byte, error)
 
-	// Exchange does the work of b and never blocks. An error is fatal to the
-	// connection, and leaves it unknown how much was posted; b.Done is still
-	// valid, and later calls that post nothing still poll.
-	Exchange(b *Batch) error
+	// FirstArrival tells an accepted endpoint that its first message has come,
+	// which shows that the dialer has finished the handshake. It never blocks.
+	FirstArrival()
+
+	// Post hands the work of b to the device, and never blocks. An error is fatal
+	// to the connection, and leaves it unknown how much was posted.
+	Post(b *Batch) error
 
 	// Register makes mem, which is not Go memory, usable on this endpoint alone.
 	Register(mem []byte, access Access) (Registration, error)
 
-	// Stop disconnects and destroys the queues, dropping unsent work. Once it
-	// returns, the device touches no buffer. It may block, and must not be
-	// called from the Handler, which may see a last call even afterwards.
+	// Stop disconnects and destroys the queue pair, dropping unsent work. Once it
+	// returns, the device touches no buffer, but the completion queue may still
+	// hold completions of the endpoint. It may block, and must not be called from
+	// Handshake's down, which may see a last call even afterwards.
 	Stop()
 
 	// Close releases the rest. Before it, the owner has called Stop, returned
 	// every block to its pool and closed every registration.
 	Close()
-}
-
-// A Handler hears from an endpoint. The transport calls it on a goroutine of
-// its own, which may serve many endpoints, and holds no lock that Exchange
-// takes. Its methods return promptly and may call Exchange.
-type Handler interface {
-	// Ready says that the armed queue got a completion and is no longer armed.
-	// It may be spurious.
-	Ready()
-
-	// Down says that the connection has ended: with ErrDisconnected, or with
-	// the failure. Completions may still follow. Unless the device itself is
-	// gone, posted receives are then flushed, behind all that succeeded.
-	Down(err error)
 }
 
 // Info describes an endpoint.
@@ -166,16 +164,16 @@ type Info struct {
 	Atomics bool // this end can issue and serve FetchAdd and CompareSwap
 	Soft    bool // a process serves the peer's reads, not a device
 
-	// ExposedSinks says that the buffer of a Read must be registered with
-	// RemoteWrite, as iWARP devices demand.
-	ExposedSinks bool
+	// ReadsNeedRemoteWrite says that the buffer of a Read must be registered
+	// with RemoteWrite, as iWARP devices demand.
+	ReadsNeedRemoteWrite bool
 
-	Beacon Beacon
+	ProbeTarget ProbeTarget // for the peer's call of Probe
 }
 
-// A Beacon is a constant byte that a peer must read in place of an empty Read,
-// which this end's device would mishandle. There is none if Key is zero.
-type Beacon struct {
+// A ProbeTarget is one byte of memory that the peer's probes should read. If Key
+// is zero, they read nothing.
+type ProbeTarget struct {
 	Key  uint32
 	Addr uint64
 }

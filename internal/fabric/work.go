@@ -1,23 +1,15 @@
 package fabric
 
-// A Batch is one visit to the device: post Recvs, post Sends, poll, and
-// perhaps arm. Its owner reuses it, so a transport keeps no slice of it except
-// the buffers.
+// A Batch is work that is posted together: first Recvs, then Sends. Its owner
+// reuses it, so a transport keeps no slice of it except the buffers.
 type Batch struct {
 	Recvs []Recv
 	Sends []Send
 
-	// Arm asks that the queue be armed if the poll finds nothing, and then be
-	// polled again.
-	Arm bool
-
-	// Done is cut to zero length and filled with completions, up to its
-	// capacity. If it comes back short of that, the queue was empty.
+	// Done is empty when Post is called. A transport that finishes a send or write
+	// during Post may append its success here, and not add it to the completion
+	// queue. It may then overtake completions that are in the queue.
 	Done []Completion
-
-	// Armed reports that this visit armed the queue: the next completion to be
-	// added to it calls Handler.Ready.
-	Armed bool
 }
 
 // A Recv is a buffer for one message. Receives are used, and complete, in the
@@ -56,19 +48,9 @@ type Send struct {
 
 	Op       Op
 	Signaled bool // success yields a completion; failure may yield one anyway
-	Inline   bool // Buf is copied, and is the caller's again when Exchange returns
+	Inline   bool // Buf is copied, and is the caller's again when Post returns
 
 	RemoteKey     uint32
 	Addr          uint64
 	Operand, Swap uint64
-}
-
-// A Completion reports the end of a work request.
-type Completion struct {
-	ID  uint64
-	Len int // of a received message; garbage for other requests and on failure
-
-	// Err is fatal to the connection. It is ErrFlushed if this request was not
-	// the cause, and otherwise matches the errno that TCP would give.
-	Err error
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fifo"
 )
 
 const (
@@ -19,8 +20,10 @@ const (
 	pollReads = 4
 )
 
-// An endpoint is one end of an iWARP stream.
+// An endpoint is one end of an iWARP stream, and its own completion queue.
 type endpoint struct {
+	fabric.ConsumerSlot
+
 	provider Provider
 	opts     fabric.Options
 	conn     *net.TCPConn
@@ -28,21 +31,22 @@ type endpoint struct {
 
 	// mu guards the rest, and is held for every access to a posted buffer or a
 	// region and for every read and write of sock. It is never held across a
-	// wait or a call of the handler.
+	// wait, or a call of down or of the consumer.
 	mu      sync.Mutex
 	info    fabric.Info
-	sock    socket         // nil until the handshake is over, then fixed
-	handler fabric.Handler // likewise
+	sock    socket      // nil until the handshake is over, then fixed
+	down    func(error) // likewise
 	crc     bool
 	nudge   *time.Timer
 	regions map[uint32]*region
 	tx      transmitter
 	rx      receiver
-	done    queue[fabric.Completion]
+	done    fifo.Queue[fabric.Completion]
 	armed   bool
+	posting *fabric.Batch // while Post runs
 
 	err     error // why the stream ended; from then on sock and all buffers are left alone
-	flushed bool  // the handler knows of err, so work fails as it is posted
+	flushed bool  // down has been called, so work fails as it is posted
 	stopped bool
 }
 
@@ -60,47 +64,59 @@ func (e *endpoint) Info() fabric.Info {
 	return e.info
 }
 
-// Exchange implements [fabric.Endpoint]. A completion that it both causes and
-// returns never enters the queue as the owner sees it, and leaves it armed.
-func (e *endpoint) Exchange(b *fabric.Batch) error {
+// Queue implements [fabric.Endpoint].
+func (e *endpoint) Queue() fabric.CompletionQueue { return e }
+
+// FirstArrival implements [fabric.Endpoint]. TCP needs no such word.
+func (e *endpoint) FirstArrival() {}
+
+// Post implements [fabric.Endpoint]. What the socket takes at once is reported
+// in b.Done.
+func (e *endpoint) Post(b *fabric.Batch) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	err := e.post(b)
+	e.posting = b
 	e.transmit()
+	e.posting = nil
 	e.tx.keepInline()
 	if e.flushed {
 		e.flush()
 	}
-
-	// An owner that is spinning gets its message sooner by reading for itself.
-	// One that has just sent, or is about to park, would only waste the call.
-	if len(b.Sends) == 0 && !b.Arm {
-		for i := 0; i < pollReads && e.done.len() == 0 && e.receive(); i++ {
-			e.transmit()
-		}
-	}
-
-	b.Armed = b.Arm && e.done.len() == 0
-	b.Done = b.Done[:0]
-	for e.done.len() > 0 && len(b.Done) < cap(b.Done) {
-		b.Done = append(b.Done, e.done.pop())
-	}
 	if e.disarm() {
-		go e.handler.Ready()
+		go e.NotifyConsumer()
 	}
-	e.armed = e.armed || b.Armed
 	return err
 }
 
+// Poll implements [fabric.CompletionQueue].
+func (e *endpoint) Poll(p *fabric.Poll) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// A consumer that is spinning gets its message sooner by reading for itself.
+	// One that is about to sleep would only waste the call.
+	for i := 0; !p.Arm && i < pollReads && e.done.Len() == 0 && e.receive(); i++ {
+		e.transmit()
+	}
+	p.Done = p.Done[:0]
+	for e.done.Len() > 0 && len(p.Done) < cap(p.Done) {
+		p.Done = append(p.Done, e.done.Pop())
+	}
+	if e.disarm() {
+		go e.NotifyConsumer()
+	}
+	e.armed = e.armed || p.Arm && e.done.Len() == 0
+}
+
 func (e *endpoint) post(b *fabric.Batch) error {
-	if e.rx.posted.len()+len(b.Recvs) > e.opts.RecvDepth {
+	if e.rx.posted.Len()+len(b.Recvs) > e.opts.RecvDepth {
 		return fabric.Failure(syscall.ENOMEM, "the receive queue is full")
 	}
 	if e.tx.outstanding+len(b.Sends) > e.opts.SendDepth {
 		return fabric.Failure(syscall.ENOMEM, "the send queue is full")
 	}
 	for _, r := range b.Recvs {
-		e.rx.posted.push(sink{id: r.ID, buf: r.Buf, region: e.local(r.Buf, r.Key)})
+		e.rx.posted.Push(sink{id: r.ID, buf: r.Buf, region: e.local(r.Buf, r.Key)})
 	}
 	for _, s := range b.Sends {
 		if !wellFormed(s) {
@@ -110,7 +126,7 @@ func (e *endpoint) post(b *fabric.Batch) error {
 		if !s.Inline {
 			w.region = e.local(s.Buf, s.Key)
 		}
-		e.tx.work.push(w)
+		e.tx.work.Push(w)
 		e.tx.outstanding++
 	}
 	return nil
@@ -135,6 +151,7 @@ func wellFormed(s fabric.Send) bool {
 type ticket struct {
 	id       uint64
 	signaled bool
+	answered bool // a read or an atomic
 	hidden   bool // the transport's own, of which the owner knows nothing
 }
 
@@ -144,15 +161,19 @@ func (e *endpoint) retire(t ticket, err error) {
 		return
 	}
 	e.tx.outstanding--
-	if t.signaled || err != nil {
-		e.done.push(fabric.Completion{ID: t.id, Err: err})
+	switch done := (fabric.Completion{ID: t.id, Err: err}); {
+	case err == nil && !t.signaled:
+	case err == nil && !t.answered && e.posting != nil:
+		e.posting.Done = append(e.posting.Done, done)
+	default:
+		e.done.Push(done)
 	}
 }
 
 // readyDue reports whether the armed queue has a completion.
-func (e *endpoint) readyDue() bool { return e.armed && e.done.len() > 0 && !e.stopped }
+func (e *endpoint) readyDue() bool { return e.armed && e.done.Len() > 0 && !e.stopped }
 
-// disarm reports whether the caller must call the handler's Ready.
+// disarm reports whether the caller must notify the consumer.
 func (e *endpoint) disarm() bool {
 	if !e.readyDue() {
 		return false
@@ -161,12 +182,12 @@ func (e *endpoint) disarm() bool {
 	return true
 }
 
-// unlockAndNotify releases e.mu and calls the handler if that is due.
+// unlockAndNotify releases e.mu and notifies the consumer if that is due.
 func (e *endpoint) unlockAndNotify() {
 	ready := e.disarm()
 	e.mu.Unlock()
 	if ready {
-		e.handler.Ready()
+		e.NotifyConsumer()
 	}
 }
 
@@ -203,7 +224,7 @@ func (e *endpoint) serve() {
 	e.sock.close()
 
 	// The reason goes first, so that the owner never sees a flush without one.
-	e.handler.Down(err)
+	e.down(err)
 	e.mu.Lock()
 	e.flushed = true
 	e.flush()
@@ -235,17 +256,17 @@ func (e *endpoint) abort(f *fault, culprit header) {
 
 // flush fails all outstanding work, oldest first.
 func (e *endpoint) flush() {
-	for e.rx.posted.len() > 0 {
-		e.done.push(fabric.Completion{ID: e.rx.posted.pop().id, Err: fabric.ErrFlushed})
+	for e.rx.posted.Len() > 0 {
+		e.done.Push(fabric.Completion{ID: e.rx.posted.Pop().id, Err: fabric.ErrFlushed})
 	}
-	for e.tx.framed.len() > 0 {
-		e.retire(e.tx.framed.pop(), fabric.ErrFlushed)
+	for e.tx.framed.Len() > 0 {
+		e.retire(e.tx.framed.Pop(), fabric.ErrFlushed)
 	}
-	for e.rx.awaited.len() > 0 {
-		e.retire(e.rx.awaited.pop().ticket(), fabric.ErrFlushed)
+	for e.rx.awaited.Len() > 0 {
+		e.retire(e.rx.awaited.Pop().ticket(), fabric.ErrFlushed)
 	}
-	for e.tx.work.len() > 0 {
-		w := e.tx.work.pop()
+	for e.tx.work.Len() > 0 {
+		w := e.tx.work.Pop()
 		e.retire(w.ticket(), fabric.ErrFlushed)
 	}
 }

@@ -22,17 +22,17 @@ const (
 var longAgo = time.Unix(1, 0)
 
 // Handshake implements [fabric.Endpoint].
-func (e *endpoint) Handshake(ctx context.Context, data []byte, h fabric.Handler) ([]byte, error) {
+func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error)) ([]byte, error) {
 	if len(data) > fabric.MaxPrivateData {
 		return nil, fabric.Failure(syscall.EINVAL, "too much private data")
 	}
 	if e.request != nil {
-		return nil, e.accept(ctx, data, h)
+		return nil, e.accept(ctx, data, down)
 	}
-	return e.connect(ctx, data, h)
+	return e.connect(ctx, data, down)
 }
 
-func (e *endpoint) accept(ctx context.Context, data []byte, h fabric.Handler) error {
+func (e *endpoint) accept(ctx context.Context, data []byte, down func(error)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -40,10 +40,10 @@ func (e *endpoint) accept(ctx context.Context, data []byte, h fabric.Handler) er
 	if _, err := e.conn.Write(reply.encode(replyKey)); err != nil { // an empty socket has room
 		return linkError(err)
 	}
-	return e.start(h, reply.crc, *e.request)
+	return e.start(down, reply.crc, *e.request)
 }
 
-func (e *endpoint) connect(ctx context.Context, data []byte, h fabric.Handler) ([]byte, error) {
+func (e *endpoint) connect(ctx context.Context, data []byte, down func(error)) ([]byte, error) {
 	if _, err := e.conn.Write(e.provider.request(data).encode(requestKey)); err != nil {
 		return nil, e.noReply(ctx, err)
 	}
@@ -62,7 +62,7 @@ func (e *endpoint) connect(ctx context.Context, data []byte, h fabric.Handler) (
 		_, _ = e.conn.Write(appendTerminate(nil, f.cause, nil, crc)) // a courtesy
 		return nil, f.err
 	}
-	if err := e.start(h, crc, reply); err != nil {
+	if err := e.start(down, crc, reply); err != nil {
 		return nil, err
 	}
 	return reply.data, nil
@@ -112,7 +112,7 @@ func awaitGreeting(ctx context.Context, conn net.Conn, key string, timeout time.
 }
 
 // start leaves the handshake, in which the peer said peer, for the flow of frames.
-func (e *endpoint) start(h fabric.Handler, crc bool, peer greeting) error {
+func (e *endpoint) start(down func(error), crc bool, peer greeting) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.stopped {
@@ -122,7 +122,7 @@ func (e *endpoint) start(h fabric.Handler, crc bool, peer greeting) error {
 	if err != nil {
 		return linkError(err)
 	}
-	e.sock, e.handler, e.crc = sock, h, crc
+	e.sock, e.down, e.crc = sock, down, crc
 	e.info.ReadDepth = peer.readDepth()
 	e.tx.maxPayload = payloadLimit(maxFrame)
 	if crc {
@@ -130,7 +130,7 @@ func (e *endpoint) start(h fabric.Handler, crc bool, peer greeting) error {
 	}
 	if e.request == nil {
 		if peer.peerToPeer {
-			e.tx.work.pushFront(emptyWork(peer.rtr.choose()))
+			e.tx.work.PushFront(emptyWork(peer.rtr.choose()))
 		}
 		e.nudgeAfter(firstNudge)
 		e.transmit()
@@ -155,8 +155,8 @@ func (e *endpoint) nudgeAfter(pause time.Duration) {
 	e.nudge = time.AfterFunc(pause, func() {
 		e.mu.Lock()
 		if !e.rx.heard && e.err == nil {
-			if e.tx.work.len() == 0 {
-				e.tx.work.push(emptyWork(RTRWrite))
+			if e.tx.work.Len() == 0 {
+				e.tx.work.Push(emptyWork(RTRWrite))
 				e.transmit()
 			}
 			if pause < lastNudge {

@@ -50,9 +50,6 @@ type guest struct {
 
 // Listen binds a TCP port.
 func (p Provider) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
-	if opts.SkipIWARP {
-		return nil, errSkipped
-	}
 	network := "tcp"
 	if addr.Addr().Is4() {
 		network = "tcp4"

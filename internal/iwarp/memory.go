@@ -62,8 +62,14 @@ func (r *region) gone() bool { return r != nil && r.closed }
 // endpoints share them.
 func (e *endpoint) Pools() (rings, slots fabric.Pool) { return ringPool, slotPool }
 
-// Sink implements [fabric.Endpoint].
-func (e *endpoint) Sink() ([]byte, uint32, error) { return make([]byte, 1), poolKey, nil }
+// Probe implements [fabric.Endpoint].
+func (e *endpoint) Probe(target fabric.ProbeTarget) (fabric.Send, error) {
+	probe := fabric.Send{Op: fabric.OpRead, Signaled: true, Key: poolKey, RemoteKey: target.Key, Addr: target.Addr}
+	if target.Key != 0 {
+		probe.Buf = make([]byte, 1)
+	}
+	return probe, nil
+}
 
 // Register implements [fabric.Endpoint].
 func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {

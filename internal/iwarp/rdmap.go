@@ -39,10 +39,10 @@ func (e *endpoint) begin(h header) *fault {
 }
 
 func (r *receiver) beginSend(h header, n int) *fault {
-	if r.posted.len() == 0 {
+	if r.posted.Len() == 0 {
 		return violation(causeNoBuffer, "a message for which no receive is posted")
 	}
-	s := r.posted.at(0)
+	s := r.posted.At(0)
 	if uint64(h.offset()) != uint64(s.filled) {
 		return violation(causeOffset, "a segment at offset %d where %d was due", h.offset(), s.filled)
 	}
@@ -53,10 +53,10 @@ func (r *receiver) beginSend(h header, n int) *fault {
 }
 
 func (r *receiver) beginReadResponse(h header, n int) *fault {
-	if r.awaited.len() == 0 || r.awaited.at(0).atomic {
+	if r.awaited.Len() == 0 || r.awaited.At(0).atomic {
 		return violation(causeOpcode, "an answer to no read")
 	}
-	s := &r.awaited.at(0).sink
+	s := &r.awaited.At(0).sink
 	switch room := len(s.buf) - s.filled; {
 	case n > 0 && h.stag() != plainTag:
 		return violation(causeTaggedSTag, "a read answered with the wrong memory key")
@@ -87,14 +87,14 @@ func (e *endpoint) finish(h header) *fault {
 	}
 	switch h.opcode() {
 	case opSend, opSendSolicited:
-		s := r.posted.pop()
-		e.done.push(fabric.Completion{ID: s.id, Len: s.filled})
+		s := r.posted.Pop()
+		e.done.Push(fabric.Completion{ID: s.id, Len: s.filled})
 	case opReadResponse:
-		e.retire(r.awaited.pop().ticket(), nil)
+		e.retire(r.awaited.Pop().ticket(), nil)
 	case opAtomicResponse:
 		return e.finishAtomic(be.Uint32(h.body()), be.Uint64(h.body()[4:]))
 	case opReadRequest, opAtomicRequest:
-		if e.tx.answers.len() == maxServed {
+		if e.tx.answers.Len() == maxServed {
 			return violation(causeNoBuffer, "more than %d reads and atomics at once", maxServed)
 		}
 		if h.opcode() == opReadRequest {
@@ -107,13 +107,13 @@ func (e *endpoint) finish(h header) *fault {
 
 func (e *endpoint) finishAtomic(id uint32, old uint64) *fault {
 	awaited := &e.rx.awaited
-	if awaited.len() == 0 || !awaited.at(0).atomic || awaited.at(0).msn != id {
+	if awaited.Len() == 0 || !awaited.At(0).atomic || awaited.At(0).msn != id {
 		return violation(causeOpcode, "an answer to no atomic")
 	}
-	if awaited.at(0).region.gone() {
+	if awaited.At(0).region.gone() {
 		return errDeregistered
 	}
-	q := awaited.pop()
+	q := awaited.Pop()
 	binary.NativeEndian.PutUint64(q.buf, old)
 	e.retire(q.ticket(), nil)
 	return nil
@@ -127,7 +127,7 @@ func (e *endpoint) serveRead(r readRequest) *fault {
 			return f
 		}
 	}
-	e.tx.answers.push(a)
+	e.tx.answers.Push(a)
 	return nil
 }
 
@@ -142,6 +142,6 @@ func (e *endpoint) serveAtomic(r atomicRequest) *fault {
 	if r.target%8 != 0 {
 		return violation(causeStream, "an atomic on a misaligned word")
 	}
-	e.tx.answers.push(answer{atomic: true, tag: r.id, value: r.execute(mem)})
+	e.tx.answers.Push(answer{atomic: true, tag: r.id, value: r.execute(mem)})
 	return nil
 }

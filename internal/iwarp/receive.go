@@ -1,6 +1,10 @@
 package iwarp
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/rdmanet/rdmanet/internal/fifo"
+)
 
 // Bytes whose place is not yet known are read into a scratch and copied. These
 // bound how many, so that most of a long payload goes straight to its place.
@@ -11,8 +15,8 @@ const (
 
 // A receiver is the receiving half of an endpoint.
 type receiver struct {
-	posted  queue[sink]     // receives
-	awaited queue[question] // our reads and atomics that have been framed
+	posted  fifo.Queue[sink]     // receives
+	awaited fifo.Queue[question] // our reads and atomics that have been framed
 	msn     [queueCount]uint32
 	heard   bool // a whole frame has come
 
@@ -45,7 +49,9 @@ type question struct {
 	hidden bool
 }
 
-func (q question) ticket() ticket { return ticket{id: q.id, signaled: true, hidden: q.hidden} }
+func (q question) ticket() ticket {
+	return ticket{id: q.id, signaled: true, answered: true, hidden: q.hidden}
+}
 
 // receive reads the socket once and acts on what came. It reports whether
 // anything did, and the stream goes on. e.mu is held.

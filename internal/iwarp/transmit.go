@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fifo"
 )
 
 const (
@@ -19,10 +20,10 @@ const (
 // from the owner's work and the answers to the peer in turn, and never mixes
 // the frames of two.
 type transmitter struct {
-	work        queue[work]   // not yet wholly framed
-	answers     queue[answer] // likewise
-	framed      queue[ticket] // sends and writes whose last frame is in batch
-	outstanding int           // the owner's requests that have not been retired
+	work        fifo.Queue[work]   // not yet wholly framed
+	answers     fifo.Queue[answer] // likewise
+	framed      fifo.Queue[ticket] // sends and writes whose last frame is in batch
+	outstanding int                // the owner's requests that have not been retired
 
 	answering  bool // the turn is with answers
 	offset     int  // how much of the current message has been framed
@@ -58,8 +59,8 @@ type answer struct {
 
 // keepInline copies the inline payloads that are still the owner's memory.
 func (t *transmitter) keepInline() {
-	for i := range t.work.len() {
-		w := t.work.at(i)
+	for i := range t.work.Len() {
+		w := t.work.At(i)
 		if !w.Inline {
 			continue
 		}
@@ -70,7 +71,7 @@ func (t *transmitter) keepInline() {
 		t.spill = append(t.spill, w.Buf...)
 		w.Buf, w.Inline = t.spill[start:], false
 	}
-	if t.work.len() == 0 {
+	if t.work.Len() == 0 {
 		t.spill = t.spill[:0]
 	}
 }
@@ -136,8 +137,8 @@ func (e *endpoint) write() writeOutcome {
 		}
 		budget -= n
 		t.batch.advance(n)
-		for t.batch.empty() && t.framed.len() > 0 {
-			e.retire(t.framed.pop(), nil)
+		for t.batch.empty() && t.framed.Len() > 0 {
+			e.retire(t.framed.Pop(), nil)
 		}
 	}
 	return budgetSpent
@@ -158,8 +159,8 @@ func (e *endpoint) fill() *fault {
 	t := &e.tx
 	var f *fault
 	for more := true; more; {
-		canWork := t.work.len() > 0 && (!t.work.at(0).hasAnswer() || e.rx.awaited.len() < e.info.ReadDepth)
-		canAnswer := t.answers.len() > 0
+		canWork := t.work.Len() > 0 && (!t.work.At(0).hasAnswer() || e.rx.awaited.Len() < e.info.ReadDepth)
+		canAnswer := t.answers.Len() > 0
 		if t.offset == 0 {
 			t.answering = canAnswer && (!canWork || !t.answering)
 		}
@@ -187,7 +188,7 @@ func (t *transmitter) next(message []byte) (payload []byte, last bool) {
 // frameWork adds a frame of the oldest work to the batch, if it fits.
 func (e *endpoint) frameWork() (fitted bool, _ *fault) {
 	t, b := &e.tx, &e.tx.batch
-	w := t.work.at(0)
+	w := t.work.At(0)
 	if w.region.gone() {
 		return false, errDeregistered
 	}
@@ -209,8 +210,8 @@ func (e *endpoint) frameWork() (fitted bool, _ *fault) {
 	}
 	if t.offset += len(payload); last {
 		t.offset = 0
-		t.framed.push(w.ticket())
-		t.work.pop()
+		t.framed.Push(w.ticket())
+		t.work.Pop()
 	}
 	return true, nil
 }
@@ -221,7 +222,7 @@ func (e *endpoint) frameRequest() (fitted bool) {
 	if !b.reserve(0, e.crc) {
 		return false
 	}
-	w := t.work.pop()
+	w := t.work.Pop()
 	t.msn[queueRequest]++
 	msn, stag := t.msn[queueRequest], cmp.Or(w.RemoteKey, plainTag)
 	if w.Op == fabric.OpRead {
@@ -234,7 +235,7 @@ func (e *endpoint) frameRequest() (fitted bool) {
 		}
 		b.add(r.append(b.bytes, msn), nil, e.crc)
 	}
-	e.rx.awaited.push(question{
+	e.rx.awaited.Push(question{
 		sink:   sink{id: w.ID, buf: w.Buf, region: w.region},
 		msn:    msn,
 		atomic: w.Op != fabric.OpRead,
@@ -246,7 +247,7 @@ func (e *endpoint) frameRequest() (fitted bool) {
 // frameAnswer adds a frame of the oldest answer to the batch, if it fits.
 func (e *endpoint) frameAnswer() (fitted bool, _ *fault) {
 	t, b := &e.tx, &e.tx.batch
-	a := t.answers.at(0)
+	a := t.answers.At(0)
 	if a.region.gone() {
 		return false, violation(causeSTag, "memory was revoked while the peer read it")
 	}
@@ -263,7 +264,7 @@ func (e *endpoint) frameAnswer() (fitted bool, _ *fault) {
 	}
 	if t.offset += len(payload); last {
 		t.offset = 0
-		t.answers.pop()
+		t.answers.Pop()
 	}
 	return true, nil
 }

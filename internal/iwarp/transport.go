@@ -3,8 +3,8 @@
 // and the atomics of RFC 7306.
 //
 // An endpoint is a state machine under one lock, and no call that it makes under
-// that lock waits for the network. Whoever has a reason drives it: Exchange
-// writes what it posts and reads when it polls, one goroutine reads whenever the
+// that lock waits for the network. Whoever has a reason drives it: Post
+// writes what it posts, Poll reads, one goroutine reads whenever the
 // socket has bytes, and a second writes for as long as the socket is full.
 package iwarp
 
@@ -12,7 +12,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -47,13 +46,8 @@ const (
 	keepAliveProbes = 3
 )
 
-var errSkipped = fmt.Errorf("%w: iWARP uses TCP's ports", fabric.ErrUnavailable)
-
 // Dial makes the TCP connection.
 func (p Provider) Dial(ctx context.Context, local, remote netip.AddrPort, opts fabric.Options) (fabric.Endpoint, error) {
-	if opts.SkipIWARP {
-		return nil, errSkipped
-	}
 	d := net.Dialer{KeepAlive: -1, KeepAliveConfig: keepAlive(opts), Control: setTOS(opts.TOS)}
 	if local.Addr().IsValid() || local.Port() != 0 {
 		d.LocalAddr = net.TCPAddrFromAddrPort(local)

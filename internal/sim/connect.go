@@ -118,14 +118,14 @@ func (r *request) answer(reply []byte, err error) {
 	}
 }
 
-func (e *endpoint) Handshake(ctx context.Context, data []byte, h fabric.Handler) ([]byte, error) {
+func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error)) ([]byte, error) {
 	n := e.net
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err := n.fault(CallHandshake); err != nil {
 		return nil, err
 	}
-	e.handler = h
+	e.down = down
 	if r := e.request; r != nil {
 		if r.dialer.broken {
 			return nil, syscall.ECONNABORTED

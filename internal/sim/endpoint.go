@@ -11,29 +11,27 @@ import (
 // garbage stands in a field that a device leaves undefined.
 const garbage = 0x5a5a5a5a
 
-// An endpoint is a queue pair and its completion queue. Network.mu guards it.
+// An endpoint is a queue pair. Network.mu guards it.
 type endpoint struct {
 	net     *Network
 	info    fabric.Info
 	opts    fabric.Options
 	request *request // nil on the dialer
 	peer    *endpoint
-	handler fabric.Handler
+	down    func(error)
+	queue   *queue
 
 	recvs       []fabric.Recv // from nextRecv on
 	nextRecv    int
 	outstanding [groups][]uint64 // IDs in the send queue that have not completed
 	inQueue     [groups]int      // requests that polling has not freed
 	unsignalled [groups]int      // completed since the last signalled one
-	cq          []entry
-	armed       bool
-	heard       bool      // a message has arrived
-	linkFree    time.Time // when the last request will have left
+	heard       bool             // a message has arrived
+	linkFree    time.Time        // when the last request will have left
 
-	// In Instant mode, only ready and events are used.
-	wire, received, ready, events lane
-	completed                     [groups]lane
-	callReady                     func()
+	// In Instant mode, only events is used.
+	wire, received, events lane
+	completed              [groups]lane
 
 	registered                       int
 	broken, removed, stopped, closed bool
@@ -55,33 +53,21 @@ func groupOf(op fabric.Op) group {
 	return pulls
 }
 
-// An entry is a completion, and the room that polling it frees.
-type entry struct {
-	fabric.Completion
-	group group
-	frees int
-}
-
 func (n *Network) open(local, remote netip.AddrPort, opts fabric.Options, r *request) (fabric.Endpoint, error) {
 	if err := n.fault(CallOpen); err != nil {
 		return nil, err
 	}
 	l := lane{net: n}
 	e := &endpoint{
-		net: n, opts: opts, request: r,
+		net: n, opts: opts, request: r, queue: n.nextQueue(),
 		info: fabric.Info{
 			Local: local, Remote: remote, Device: "sim0", Rate: n.cfg.Rate, MaxInline: n.cfg.MaxInline,
-			ReadDepth: n.cfg.ReadDepth, Atomics: !n.cfg.NoAtomics, ExposedSinks: n.cfg.ExposedSinks,
+			ReadDepth: n.cfg.ReadDepth, Atomics: !n.cfg.NoAtomics, ReadsNeedRemoteWrite: n.cfg.ReadsNeedRemoteWrite,
 		},
-		wire: l, received: l, ready: l, events: l, completed: [groups]lane{l, l},
+		wire: l, received: l, events: l, completed: [groups]lane{l, l},
 	}
-	if n.cfg.Beacons {
-		e.info.Beacon = fabric.Beacon{Key: n.spareKey, Addr: address(n.spare)}
-	}
-	e.callReady = func() {
-		if !e.stopped && e.handler != nil {
-			n.unlocked(e.handler.Ready)
-		}
+	if n.cfg.ProbeTargets {
+		e.info.ProbeTarget = fabric.ProbeTarget{Key: n.spareKey, Addr: address(n.spare)}
 	}
 	n.endpoints = append(n.endpoints, e)
 	return e, nil
@@ -90,41 +76,31 @@ func (n *Network) open(local, remote netip.AddrPort, opts fabric.Options, r *req
 func (e *endpoint) Info() fabric.Info                 { return e.info }
 func (e *endpoint) Pools() (rings, slots fabric.Pool) { return &e.net.rings, &e.net.slots }
 
-func (e *endpoint) Sink() ([]byte, uint32, error) { return e.net.spare, e.net.spareKey, nil }
+func (e *endpoint) Queue() fabric.CompletionQueue { return e.queue }
 
-func (e *endpoint) Exchange(b *fabric.Batch) error {
-	n := e.net
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	b.Done, b.Armed = b.Done[:0], false
-	if e.stopped {
-		return n.violate("Exchange after Stop")
+func (e *endpoint) Probe(target fabric.ProbeTarget) (fabric.Send, error) {
+	probe := fabric.Send{Op: fabric.OpRead, Signaled: true, RemoteKey: 1}
+	if target.Key != 0 {
+		probe.RemoteKey, probe.Addr, probe.Buf, probe.Key = target.Key, target.Addr, e.net.spare, e.net.spareKey
 	}
-	var err error
-	if len(b.Recvs) > 0 || len(b.Sends) > 0 {
-		err = e.post(b)
-	}
-	taken := min(len(e.cq), cap(b.Done))
-	if b.Done = b.Done[:taken]; taken > 0 {
-		for i := range taken {
-			from, to := &e.cq[i], &b.Done[i]
-			to.ID, to.Len, to.Err = from.ID, from.Len, from.Err
-			e.inQueue[from.group] -= from.frees
-		}
-		if taken == len(e.cq) {
-			e.cq = e.cq[:0]
-		} else {
-			e.cq = slices.Delete(e.cq, 0, taken)
-		}
-	}
-	if b.Arm && taken == 0 {
-		e.armed, b.Armed = true, true
-	}
-	return err
+	return probe, nil
 }
 
-func (e *endpoint) post(b *fabric.Batch) error {
-	if err := e.net.fault(CallExchange); err != nil {
+func (e *endpoint) FirstArrival() {
+	e.net.mu.Lock()
+	defer e.net.mu.Unlock()
+	if e.request == nil || !e.heard {
+		_ = e.net.violate("FirstArrival on a dialer, or before anything has arrived")
+	}
+}
+
+func (e *endpoint) Post(b *fabric.Batch) error {
+	e.net.mu.Lock()
+	defer e.net.mu.Unlock()
+	if e.stopped {
+		return e.net.violate("Post after Stop")
+	}
+	if err := e.net.fault(CallPost); err != nil {
 		return err
 	}
 	if e.broken {
@@ -148,13 +124,7 @@ func (e *endpoint) post(b *fabric.Batch) error {
 
 // push makes a completion visible.
 func (e *endpoint) push(id uint64, length int, err error, g group, frees int) {
-	e.cq = append(e.cq, entry{})
-	done := &e.cq[len(e.cq)-1]
-	done.ID, done.Len, done.Err, done.group, done.frees = id, length, err, g, frees
-	if e.armed {
-		e.armed = false
-		e.ready.add(0, e.callReady)
-	}
+	e.queue.push(entry{fabric.Completion{ID: id, Len: length, Err: err}, e, g, frees})
 }
 
 // pushLater is push from a lane, of a completion that frees no room.
@@ -175,9 +145,6 @@ func (e *endpoint) disconnect(err error) {
 	if peer := e.peer; peer != nil && !e.net.cut {
 		peer.events.add(e.net.cfg.Delay, func() { peer.disconnect(fabric.ErrDisconnected) })
 	}
-	if e.stopped {
-		return
-	}
 	e.tellDown(err)
 	if e.removed {
 		return
@@ -195,7 +162,7 @@ func (e *endpoint) disconnect(err error) {
 func (e *endpoint) tellDown(err error) {
 	e.events.add(0, func() {
 		if !e.stopped {
-			e.net.unlocked(func() { e.handler.Down(err) })
+			e.net.unlocked(func() { e.down(err) })
 		}
 	})
 }

@@ -10,7 +10,8 @@
 //   - calls out of the order that package fabric lays down.
 //
 // Buffers are read late, failed completions carry garbage, and completions and
-// events overtake each other wherever a device would let them.
+// events overtake each other wherever a device would let them. Endpoints share
+// completion queues, where their completions stay after they have gone.
 package sim
 
 import (
@@ -43,11 +44,12 @@ type Config struct {
 	Rate  int64         // bits per second in each direction; zero is unlimited
 	Delay time.Duration // one way
 
-	MaxInline    int
-	ReadDepth    int // zero is fabric.MaxReadDepth
-	NoAtomics    bool
-	ExposedSinks bool
-	Beacons      bool // endpoints have one, and an empty read is a violation
+	MaxInline            int
+	ReadDepth            int // zero is fabric.MaxReadDepth
+	Queues               int // completion queues, which endpoints get in turn; zero is one
+	NoAtomics            bool
+	ReadsNeedRemoteWrite bool
+	ProbeTargets         bool // endpoints have one, and an empty read is a violation
 
 	// Fault, if set, is asked at each call that can fail whether it should. It
 	// runs under the network's lock.
@@ -61,7 +63,7 @@ type Call uint8
 const (
 	CallOpen Call = iota // Transport.Dial and Request.Open
 	CallHandshake
-	CallExchange
+	CallPost
 	CallGet
 	CallTryGet
 	CallRegister
@@ -71,13 +73,15 @@ const (
 type Network struct {
 	cfg          Config
 	rings, slots pool
-	spare        []byte // every endpoint's beacon and sink
+	spare        []byte // what every probe reads, and where it puts that
 	spareKey     uint32
 
 	mu         sync.Mutex // guards the rest, and all of the endpoints, lanes and pools
 	listeners  map[uint16]*listener
 	endpoints  []*endpoint // not yet closed
 	lastPort   uint16
+	queues     []*queue
+	opened     int // endpoints so far
 	keys       map[uint32]registration
 	lastKey    uint32
 	busy       []*lane // Manual: those with something to do
@@ -92,6 +96,9 @@ func New(cfg Config) *Network {
 	}
 	n := &Network{cfg: cfg, listeners: map[uint16]*listener{}, keys: map[uint32]registration{}, lastPort: 40000}
 	n.rings, n.slots = newPool(n, &spareRings), newPool(n, &spareSlots)
+	for range max(1, cfg.Queues) {
+		n.queues = append(n.queues, newQueue(n))
+	}
 	n.spare = make([]byte, 1)
 	n.spareKey = n.register(registration{mem: n.spare, access: fabric.RemoteRead | fabric.RemoteWrite})
 	return n
@@ -145,7 +152,7 @@ func (n *Network) Startle(rng *rand.Rand) {
 	if e := n.pick(rng); e != nil && e.broken {
 		e.tellDown(fabric.ErrDisconnected)
 	} else if e != nil {
-		e.ready.add(0, e.callReady)
+		e.queue.interrupt()
 	}
 }
 
@@ -153,7 +160,7 @@ func (n *Network) pick(rng *rand.Rand) *endpoint {
 	if len(n.endpoints) == 0 {
 		return nil
 	}
-	if e := n.endpoints[rng.IntN(len(n.endpoints))]; e.handler != nil {
+	if e := n.endpoints[rng.IntN(len(n.endpoints))]; e.down != nil {
 		return e
 	}
 	return nil

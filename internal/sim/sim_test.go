@@ -11,10 +11,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
-type deaf struct{}
-
-func (deaf) Ready()     {}
-func (deaf) Down(error) {}
+func ignoreDown(error) {}
 
 func check[T any](v T, err error) T {
 	if err != nil {
@@ -30,7 +27,7 @@ func TestStrictness(t *testing.T) {
 		send             fabric.Send // of a registered buffer
 	}
 	post := func(e fabric.Endpoint, s fabric.Send, times int) {
-		_ = e.Exchange(&fabric.Batch{Sends: slices.Repeat([]fabric.Send{s}, times)})
+		_ = e.Post(&fabric.Batch{Sends: slices.Repeat([]fabric.Send{s}, times)})
 	}
 	settle := func(e fabric.Endpoint) {
 		for rng, more := rand.New(rand.NewPCG(0, 0)), true; more; {
@@ -66,11 +63,11 @@ func TestStrictness(t *testing.T) {
 			ln := check(n.Listen(netip.AddrPortFrom(Host, 0), opts))
 			p := pair{dialer: check(n.Dial(t.Context(), netip.AddrPort{}, ln.Addr(), opts))}
 			connected := make(chan []byte)
-			go func() { connected <- check(p.dialer.Handshake(t.Context(), nil, deaf{})) }()
+			go func() { connected <- check(p.dialer.Handshake(t.Context(), nil, ignoreDown)) }()
 			p.acceptor = check(check(ln.Next()).Open())
 			buf, key, _ := n.rings.Get()
-			_ = p.acceptor.Exchange(&fabric.Batch{Recvs: []fabric.Recv{{Buf: buf[:100], Key: key}}})
-			check(p.acceptor.Handshake(t.Context(), nil, deaf{}))
+			_ = p.acceptor.Post(&fabric.Batch{Recvs: []fabric.Recv{{Buf: buf[:100], Key: key}}})
+			check(p.acceptor.Handshake(t.Context(), nil, ignoreDown))
 			<-connected
 			buf, key, _ = n.rings.Get()
 			p.send = fabric.Send{Buf: buf[:49], Key: key}

@@ -59,8 +59,8 @@ func (e *endpoint) check(s *fabric.Send) error {
 		return n.violate("empty send")
 	case pull && (!s.Signaled || s.RemoteKey == 0):
 		return n.violate("read without a signal or a key")
-	case pull && len(s.Buf) == 0 && n.cfg.Beacons:
-		return n.violate("empty read of a peer with a beacon")
+	case pull && len(s.Buf) == 0 && n.cfg.ProbeTargets:
+		return n.violate("empty read of a peer with a probe target")
 	case pull && len(e.outstanding[pulls]) == n.cfg.ReadDepth:
 		return n.violate("reads beyond the depth")
 	case pull && s.Op != fabric.OpRead && (n.cfg.NoAtomics || len(s.Buf) != 8):
@@ -88,7 +88,7 @@ func (e *endpoint) execute(s *fabric.Send) bool {
 	var err error
 	if !s.Inline {
 		var access fabric.Access
-		if s.Op == fabric.OpRead && e.net.cfg.ExposedSinks {
+		if s.Op == fabric.OpRead && e.net.cfg.ReadsNeedRemoteWrite {
 			access = fabric.RemoteWrite
 		}
 		err = e.checkLocal(s.Buf, s.Key, access)

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/onesided"
 	"github.com/rdmanet/rdmanet/internal/wire"
 )
 
@@ -26,7 +27,6 @@ const (
 
 	sendDepth = 64 // frames in flight
 	maxProbes = 4  // probes in flight
-	pollBatch = 16 // completions taken in one visit
 )
 
 // Config configures a connection. The zero value works.
@@ -37,7 +37,6 @@ type Config struct {
 	RemoteMemory bool
 	TOS          uint8
 	AckTimeout   time.Duration // 0 is 500 ms
-	SkipIWARP    bool          // see fabric.Options
 
 	// Tests shrink these to reach the corners quickly.
 	Slots    int // wire.MinSlots to recvSlots
@@ -66,10 +65,9 @@ func (cfg Config) options() fabric.Options {
 		TOS:        cfg.TOS,
 		AckTimeout: cfg.AckTimeout,
 		KeepAlive:  cfg.KeepAlive,
-		SkipIWARP:  cfg.SkipIWARP,
 	}
 	if cfg.RemoteMemory {
-		opts.SendDepth += workDepth
+		opts.SendDepth += onesided.Depth
 	}
 	return opts
 }

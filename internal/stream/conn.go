@@ -2,21 +2,24 @@
 // with credits, deadlines, half-close and keepalive. It knows no transport, and
 // returns bare causes, which package rdmanet wraps.
 //
-// A connection has no goroutine. Whoever holds its lock moves it forward with
-// pump: a caller of Read or Write, the transport's event goroutine, or the
-// engine's sweep.
+// A [Conn] does the locking and waiting, and leaves the protocol's state to four
+// parts that know nothing of each other: a sender, a receiver, a closer and a
+// prober. It has no goroutine. Whoever holds its lock moves it forward: a caller of
+// Read or Write, the poller with completions, or the engine's sweeper.
 //
-//	Write ─ fill ─▶ open frame ─ seal ─▶ batch ─ pump ─▶ device
-//	Read ◀─ take ─ spill, arrivals ◀─ receive ◀─ pump ── device
+//	Write ─▶ sender ─▶ batch ─ flush ─▶ device
+//	Read ◀─ receiver ◀─ complete ◀─ poller ◀─ device
 package stream
 
 import (
+	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/wire"
+	"github.com/rdmanet/rdmanet/internal/onesided"
+	"github.com/rdmanet/rdmanet/internal/poller"
 )
 
 // phase is how much of the transport is left. It only ever rises.
@@ -32,69 +35,76 @@ const (
 // A Conn is one end of a connection. It is safe for concurrent use.
 type Conn struct {
 	// These never change once the Conn has been handed out.
-	engine    *Engine
-	cfg       Config
-	ep        fabric.Endpoint
-	info      fabric.Info // with the addresses that the application sees
-	features  wire.Features
-	peerSoft  bool
-	probeRead fabric.Send
-	rings     fabric.Pool
-	slots     fabric.Pool
-	ring      []byte // from rings; cut into the small slots of rx and tx
+	engine *Engine
+	cfg    Config
+	ep     fabric.Endpoint
+	info   fabric.Info // with the addresses that the application sees
+	member *poller.Member
+	memory *onesided.Memory // nil without remote memory
+	dialer bool
 
 	// writeMu keeps each Write in one piece, unless it is done without letting
 	// go of mu. It is taken before mu.
 	writeMu sync.Mutex
 
-	// contenders counts goroutines that wait for mu, so that a spinner gives way.
-	contenders atomic.Int32
+	mu    sync.Mutex // guards the rest, and serialises ep.Post
+	phase phase
+	life  lifetime
+	batch fabric.Batch // the work that flush will post
+	block []byte       // the registered memory that holds the small slots
 
-	mu     sync.Mutex // guards the rest, and serialises ep.Exchange
-	phase  phase
-	cause  error // why the transport ended; nil if it has not, or we ended it
-	batch  fabric.Batch
-	rx     receiver
+	lender lender
 	tx     sender
-	end    ending
-	life   liveness
-	attn   attention
-	mem    *memory // nil without remote memory
-	events waitq   // woken by everything that neither Read nor Write waits for
-	inUse  int     // goroutines that use the endpoint or its buffers without mu
-	spare  stack   // without buffers, for borrow
-	stats  Stats
+	rx     receiver
+	closer closer
+	prober prober
+
+	reads, writes callers
+	changed       poller.Cond // woken by all that neither Read nor Write waits for
+	timer         connTimer
+	stats         Stats
 }
 
-// newConn takes a ring for ep and posts the first receives. If it fails, the
-// caller still owns ep.
-func (e *Engine) newConn(ep fabric.Endpoint, cfg Config) (*Conn, error) {
-	c := &Conn{engine: e, cfg: cfg, ep: ep, info: ep.Info()}
-	c.rings, c.slots = ep.Pools()
-	ring, key, err := c.rings.Get()
+// callers is what the calls of Read share, or the calls of Write.
+type callers struct {
+	ready    poller.Cond
+	deadline deadline.Deadline
+	active   int  // calls under way; of Write, those that hold writeMu
+	copying  bool // one of them is copying to or from a slot without the lock
+	disabled bool // reads: they return io.EOF, and whatever arrives is dropped
+
+	// spins records whether spinning pays. A Read that awaits the reply to a Write
+	// uses replySpins, since its wait may be short where the others are long.
+	spins, replySpins poller.Backoff
+	replyExpected     bool // there has been a Write since the last Read got bytes
+}
+
+// newConn takes a block of memory for ep and queues the first receives. If it
+// fails, the caller still owns ep.
+func (e *Engine) newConn(ep fabric.Endpoint, cfg Config, dialer bool) (*Conn, error) {
+	blocks, slots := ep.Pools()
+	block, key, err := blocks.Get()
 	if err != nil {
 		return nil, err
 	}
-	c.ring = ring
-	own := make([]slot, cfg.Slots+sendSlots)
-	for i := range own {
-		s := &own[i]
-		s.buf, s.key = ring[i*smallSlot:][:smallSlot:smallSlot], key
-		if i < cfg.Slots {
-			s.buf = s.buf[:cfg.SlotSize]
-			c.rx.free = append(c.rx.free, s)
-		} else {
-			c.tx.free = append(c.tx.free, s)
-		}
+	c := &Conn{engine: e, cfg: cfg, ep: ep, info: ep.Info(), dialer: dialer, block: block, lender: lender{pool: slots}}
+	opts := cfg.options()
+	c.member = poller.Of(ep.Queue(), poller.Options{Private: c.info.Soft, Yield: e.yield}).Join(poller.MemberConfig{
+		Lock: &c.mu, Handler: (*handler)(c), Depth: opts.SendDepth + opts.RecvDepth, Spin: cfg.Spin,
+	})
+	c.tx = sender{
+		batch: &c.batch, lender: &c.lender, tag: c.member.Tag(), maxInline: c.info.MaxInline,
+		free: cutSlots(block[recvSlots*smallSlot:], key, sendSlots, smallSlot),
 	}
-	c.rx.wait.L, c.tx.wait.L, c.events.L = &c.mu, &c.mu, &c.mu
-	c.rx.deadline.onPass = func() { c.wake(&c.rx.wait) }
-	c.tx.deadline.onPass = func() { c.wake(&c.tx.wait) }
-	c.rx.target, c.rx.limit = cfg.Slots, uint64(cfg.Window)
-	c.batch.Done = make([]fabric.Completion, 0, pollBatch)
-	c.life.lastHeard = e.now()
-	c.end.linger = -1
-	c.refill()
+	c.rx = receiver{
+		inbox: inbox{lender: &c.lender, free: cutSlots(block, key, cfg.Slots, cfg.SlotSize)},
+		size:  ringSize{grownRings: &e.grownRings, clock: e.clock, smallSlots: cfg.Slots, slots: cfg.Slots, mayGrow: dialer},
+		batch: &c.batch, tag: c.member.Tag(), window: uint64(cfg.Window), limit: uint64(cfg.Window),
+	}
+	c.closer.linger = -1
+	c.reads.deadline.Init(&c.mu, c.reads.ready.Wake)
+	c.writes.deadline.Init(&c.mu, c.writes.ready.Wake)
+	c.rx.refill()
 	metrics.open.Add(1)
 	return c, nil
 }
@@ -102,51 +112,54 @@ func (e *Engine) newConn(ep fabric.Endpoint, cfg Config) (*Conn, error) {
 // Info describes the connection.
 func (c *Conn) Info() fabric.Info { return c.info }
 
-func (c *Conn) lock() {
-	if !c.mu.TryLock() {
-		c.contend()
-	}
-}
+func (c *Conn) now() time.Duration { return c.engine.clock.now() }
 
-func (c *Conn) contend() {
-	c.contenders.Add(1)
-	c.mu.Lock()
-	c.contenders.Add(-1)
-}
-
-// unlock posts whatever has come due and sees that the queue is looked after.
+// unlock posts whatever has come due, and releases the lock.
 func (c *Conn) unlock() {
-	c.pump(false)
+	c.flush()
 	c.mu.Unlock()
 }
 
 // unlocked runs f without the lock, and keeps the endpoint and every buffer
 // alive meanwhile.
 func (c *Conn) unlocked(f func()) {
-	c.inUse++
+	c.life.users++
 	c.mu.Unlock()
 	f()
-	c.lock()
-	c.inUse--
-	if c.phase == finished {
-		c.wake(&c.events)
+	c.mu.Lock()
+	if c.life.users--; c.phase == finished {
+		c.changed.Wake()
 	}
 }
 
-// move copies src to dst. For a long copy it drops the lock, so that the two
-// directions run in parallel, and sets *busy while it does.
-func (c *Conn) move(dst, src []byte, busy *bool) {
-	if len(src) > smallSlot {
-		c.moveUnlocked(dst, src, busy)
-	} else {
-		copy(dst, src)
+// copyFor copies src to dst for a call of Read or Write. For a long copy it drops
+// the lock, so that the two directions run in parallel.
+func (c *Conn) copyFor(who *callers, dst, src []byte) int {
+	n := min(len(dst), len(src))
+	if n <= smallSlot {
+		return copy(dst, src)
 	}
-}
-
-func (c *Conn) moveUnlocked(dst, src []byte, busy *bool) {
-	*busy = true
+	who.copying = true
 	c.unlocked(func() { copy(dst, src) })
-	*busy = false
+	who.copying = false
+	return n
 }
 
-func (c *Conn) now() time.Duration { return c.engine.now() }
+// awaitChange waits until c.changed is woken or ctx is done.
+func (c *Conn) awaitChange(ctx context.Context) { c.member.Wait(ctx, &c.changed, nil) }
+
+func (c *Conn) wakeAll() {
+	c.reads.ready.Wake()
+	c.writes.ready.Wake()
+	c.changed.Wake()
+}
+
+// SetReadDeadline is net.Conn's.
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	return c.whileInUse(func() { c.reads.deadline.Set(t) })
+}
+
+// SetWriteDeadline is net.Conn's.
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	return c.whileInUse(func() { c.writes.deadline.Set(t) })
+}

@@ -33,15 +33,14 @@ func (e *Engine) dial(ctx context.Context, local, remote netip.AddrPort, cfg Con
 	if err != nil {
 		return Pending{}, err
 	}
-	c, err := e.newConn(ep, cfg)
+	c, err := e.newConn(ep, cfg, true)
 	if err != nil {
 		ep.Stop()
 		ep.Close()
 		return Pending{}, err
 	}
-	c.lock()
+	c.mu.Lock()
 	defer c.unlock()
-	c.life.dialer = true
 	if err := c.connect(ctx, remote.Addr()); err != nil {
 		c.fail(err)
 		return Pending{}, err
@@ -73,7 +72,7 @@ func (c *Conn) connect(ctx context.Context, dialled netip.Addr) error {
 		return fabric.Failure(syscall.EPROTO, err.Error())
 	}
 	if c.phase != connecting {
-		return cmp.Or(c.cause, fabric.ErrDisconnected)
+		return cmp.Or(c.life.cause, fabric.ErrDisconnected)
 	}
 	c.reportLoopback(hello.Loopback)
 	return c.agree(hello, peer)
@@ -82,15 +81,14 @@ func (c *Conn) connect(ctx context.Context, dialled netip.Addr) error {
 // Open shows the connection to the listener, and returns it.
 func (p Pending) Open() *Conn {
 	c := p.conn
-	c.lock()
+	c.mu.Lock()
 	defer c.unlock()
 	metrics.dialed.Add(1)
 	c.life.established = true
 	if c.phase == connecting {
-		c.rx.opened = true
-		c.control(0)
-		c.seal(wire.Open, 0)
-		c.life.nudgeGap, c.life.nudgeAt = firstNudge, c.now()+firstNudge
+		c.life.opened = true
+		c.sendFrame(wire.Open, 0, nil)
+		c.prober.startNudging(c.now())
 		c.start()
 	}
 	return c
@@ -98,7 +96,7 @@ func (p Pending) Open() *Conn {
 
 // Drop disconnects without the listener's application ever knowing.
 func (p Pending) Drop() {
-	p.conn.lock()
+	p.conn.mu.Lock()
 	defer p.conn.unlock()
 	p.conn.fail(net.ErrClosed)
 }

@@ -1,31 +1,75 @@
 package stream
 
 import (
+	"context"
 	"errors"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
-// violation ends the connection of a peer that broke the protocol.
-func (c *Conn) violation(err error) {
-	c.fail(fabric.Failure(syscall.EPROTO, err.Error()))
+// This file ends the use of the transport, and gives back what a connection holds.
+
+// drainGrace bounds the wait for a flush, which a removed device never makes.
+const drainGrace = 250 * time.Millisecond
+
+// lifetime is what a connection knows of its beginning and its end.
+type lifetime struct {
+	opened      bool // Open has arrived; on the dialer, has been sent
+	established bool // an application has, or may get, the connection
+
+	cause    error         // why the transport ended; nil if it has not, or this end ended it
+	reported bool          // a caller has been told the cause
+	flushed  bool          // a receive has failed, so no later one will succeed
+	drainBy  time.Duration // when the phase draining ends
+
+	users int // goroutines that use the endpoint or its buffers without the lock
+	loans int // large slots that the other side of a copy has
+}
+
+// transportDown is called by the transport when the connection has ended.
+func (c *Conn) transportDown(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.down(err)
+}
+
+// down starts the end of a connection whose transport has failed. Completions
+// and events come in any order, so the end itself waits until a flushed
+// receive shows that nothing more can arrive.
+func (c *Conn) down(err error) {
+	if c.phase == finished {
+		return
+	}
+	life := &c.life
+	if life.cause == nil && !errors.Is(err, fabric.ErrFlushed) {
+		life.cause = err
+	}
+	if c.phase != draining {
+		c.phase, life.drainBy = draining, c.now()+drainGrace
+		c.batch.Recvs, c.batch.Sends = c.batch.Recvs[:0], c.batch.Sends[:0]
+	}
+	if life.flushed || c.rx.posted.Len() == 0 {
+		life.drainBy = min(life.drainBy, c.now())
+	}
+	c.schedule()
 }
 
 // fail ends the connection now, for the given reason.
 func (c *Conn) fail(err error) {
 	if c.phase != finished {
-		c.cause = err
+		c.life.cause = err
 		c.finish()
 	}
 }
 
 // report returns the error of a finished connection.
 func (c *Conn) report() error {
-	c.end.reported = true
-	return c.cause
+	c.life.reported = true
+	return c.life.cause
 }
 
 // finish stops all use of the transport. Bytes that have arrived stay readable.
@@ -33,17 +77,18 @@ func (c *Conn) finish() {
 	if c.phase == finished {
 		return
 	}
-	if c.phase == draining && c.cause == nil {
-		c.cause = fabric.ErrDisconnected
+	if c.phase == draining && c.life.cause == nil {
+		c.life.cause = fabric.ErrDisconnected
 	}
 	c.phase = finished
-	c.tx.hold = false
-	c.shrink()
-	if c.life.timer != nil {
-		c.life.timer.Stop()
-	}
-	if c.mem != nil {
-		c.mem.stop(c.cause)
+	c.tx.holding = false
+	c.member.Watch(false)
+	c.member.Leave()
+	c.rx.size.shrink()
+	c.timer.stop()
+	if c.memory != nil {
+		c.memory.Stop(c.life.cause)
+		c.memory.PeerIsIdle()
 	}
 	c.wakeAll()
 	go c.release()
@@ -51,68 +96,63 @@ func (c *Conn) finish() {
 
 // release gives back the endpoint and all registered memory, which may block.
 func (c *Conn) release() {
-	c.lock()
-	c.awaitUnused()
+	c.mu.Lock()
+	c.awaitZero(&c.life.users)
 	// Before it is established, Dial returns the error or the listener logs it.
-	abnormal := c.life.established && c.cause != nil && c.end.peer != closed && c.end.peer != shutDown && !c.proven()
+	abnormal := c.life.established && c.life.cause != nil &&
+		!c.closer.peerClosedInOrder() && !c.closer.confirmed(c.prober.answered)
 	c.mu.Unlock()
 	if abnormal {
 		c.logFailure()
 	}
-	c.engine.releasing.do(c.ep.Stop)
+	host := c.info.Remote.Addr()
+	c.engine.releases.do(host, c.ep.Stop)
 
-	c.lock()
-	c.awaitUnused()
+	c.mu.Lock()
+	c.awaitZero(&c.life.users)
 	c.freeBuffers()
-	var unpin func()
-	if c.mem != nil {
-		unpin = c.mem.release()
+	unpin := func() {}
+	if c.memory != nil {
+		unpin = c.memory.Release()
 	}
 	c.mu.Unlock()
-	c.engine.releasing.do(func() {
-		if unpin != nil {
-			unpin()
-		}
-		c.ep.Close()
-	})
+	c.engine.releases.do(host, unpin)
+
+	c.mu.Lock()
+	c.awaitZero(&c.life.loans)
+	c.mu.Unlock()
+	c.engine.releases.do(host, c.ep.Close)
 	metrics.open.Add(-1)
 }
 
-func (c *Conn) awaitUnused() {
-	for c.inUse > 0 {
-		c.park(&c.events)
+// awaitZero waits until a count in c.life has fallen to zero.
+func (c *Conn) awaitZero(count *int) {
+	for *count > 0 {
+		c.awaitChange(context.Background())
 	}
 }
 
 func (c *Conn) freeBuffers() {
-	rx, tx := &c.rx, &c.tx
-	if rx.discard {
-		c.dropUnread()
+	if c.reads.disabled {
+		c.rx.dropAll()
 	}
-	c.spillArrivals()
-	for rx.posted.len > 0 {
-		c.free(rx.posted.pop(), &rx.free)
-	}
-	c.freeInlined()
-	c.retire(tx.sealed)
-	if tx.open.len > 0 {
-		c.free(tx.open.slot, &tx.free)
-		tx.open = frame{}
-	}
-	c.rings.Put(c.ring)
-	c.ring, rx.free, tx.free, c.batch = nil, nil, nil, fabric.Batch{}
+	c.rx.release()
+	c.tx.release()
+	blocks, _ := c.ep.Pools()
+	blocks.Put(c.block)
+	c.block, c.batch = nil, fabric.Batch{}
 }
 
 // logFailure counts and logs an abnormal end. The fields it reads no longer change.
 func (c *Conn) logFailure() {
-	switch {
-	case errors.Is(c.cause, syscall.ECONNRESET):
+	switch cause := c.life.cause; {
+	case errors.Is(cause, syscall.ECONNRESET):
 		metrics.resets.Add(1)
-	case errors.Is(c.cause, syscall.EPROTO):
+	case errors.Is(cause, syscall.EPROTO):
 		metrics.violations.Add(1)
 	default:
 		metrics.failures.Add(1)
 	}
 	c.cfg.Logger.Warn("connection ended abnormally",
-		zap.Stringer("local", c.info.Local), zap.Stringer("remote", c.info.Remote), zap.Error(c.cause))
+		zap.Stringer("local", c.info.Local), zap.Stringer("remote", c.info.Remote), zap.Error(c.life.cause))
 }

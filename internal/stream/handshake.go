@@ -12,7 +12,7 @@ import (
 // hello returns this end's offer, which grants the receives posted so far.
 func (c *Conn) hello() wire.Hello {
 	h := wire.Hello{
-		Version: wire.Version, Soft: c.info.Soft, Beacon: c.info.Beacon,
+		Version: wire.Version, Soft: c.info.Soft, Beacon: c.info.ProbeTarget,
 		Slots: c.rx.ungranted, SlotSize: c.cfg.SlotSize, Limit: c.cfg.Window,
 	}
 	c.rx.ungranted = 0
@@ -27,40 +27,45 @@ func (c *Conn) hello() wire.Hello {
 
 // handshake posts the first receives and sends hello.
 func (c *Conn) handshake(ctx context.Context, hello wire.Hello) (reply []byte, err error) {
-	if c.exchange(); c.phase != connecting {
-		return nil, cmp.Or(c.cause, fabric.ErrDisconnected)
+	if c.post(); c.phase != connecting {
+		return nil, cmp.Or(c.life.cause, fabric.ErrDisconnected)
 	}
-	c.unlocked(func() { reply, err = c.ep.Handshake(ctx, hello.Marshal(), (*handler)(c)) })
+	c.unlocked(func() { reply, err = c.ep.Handshake(ctx, hello.Marshal(), c.transportDown) })
 	c.info = c.ep.Info()
 	return reply, err
 }
 
 // agree takes in the peer's hello.
 func (c *Conn) agree(ours, theirs wire.Hello) (err error) {
-	c.peerSoft = theirs.Soft
 	c.tx.credit.add(theirs.Slots, theirs.SlotSize)
-	c.tx.limit = uint64(theirs.Limit)
-	c.features = ours.Features & theirs.Features
-	if ours.Soft != theirs.Soft {
-		c.features &^= wire.Atomics // a device's atomics need not be RFC 7306's
+	c.tx.credit.limit = uint64(theirs.Limit)
+
+	p := &c.prober
+	if p.request, err = c.ep.Probe(theirs.Beacon); err != nil {
+		return err
 	}
-	if c.features&wire.RemoteMemory != 0 {
-		c.mem = newMemory(c)
+	p.request.ID = c.member.Tag() | idProbe
+	if !ours.Soft { // where TCP has a keepalive of its own
+		p.keepAlive = c.cfg.KeepAlive
 	}
-	// No key of an empty read is checked, but some devices refuse a zero.
-	c.probeRead = fabric.Send{ID: idProbe, Op: fabric.OpRead, Signaled: true, RemoteKey: 1}
-	if p := &c.probeRead; theirs.Beacon.Key != 0 {
-		p.RemoteKey, p.Addr = theirs.Beacon.Key, theirs.Beacon.Addr
-		p.Buf, p.Key, err = c.ep.Sink()
+	// InfiniBand's own retries end sooner than this. iWARP would leave it to TCP,
+	// for many minutes. Where a process answers probes, it may just be stopped.
+	if p.keepAlive != 0 && !theirs.Soft {
+		p.deadTimeout = max(2*c.cfg.KeepAlive, 10*c.cfg.AckTimeout)
 	}
-	return err
+
+	if features := ours.Features & theirs.Features; features&wire.RemoteMemory != 0 {
+		// A device's atomics need not be those of RFC 7306, which soft has.
+		c.enableRemoteMemory(features&wire.Atomics != 0 && ours.Soft == theirs.Soft)
+	}
+	return nil
 }
 
 // reportLoopback gives both ends the addresses that TCP would, where the
 // transport has gone through another address in place of a loopback one.
 func (c *Conn) reportLoopback(dialled netip.Addr) {
 	listener, dialer := &c.info.Local, &c.info.Remote
-	if c.life.dialer {
+	if c.dialer {
 		listener, dialer = dialer, listener
 	}
 	if !dialled.IsValid() || listener.Addr().IsLoopback() {
@@ -77,7 +82,6 @@ func (c *Conn) reportLoopback(dialled netip.Addr) {
 // start lets frames flow.
 func (c *Conn) start() {
 	c.phase = connected
-	c.life.lastHeard = c.now()
-	c.attn.visit()
+	c.prober.lastHeard = c.now()
 	c.schedule()
 }

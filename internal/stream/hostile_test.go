@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/poller"
 	"github.com/rdmanet/rdmanet/internal/sim"
 	"github.com/rdmanet/rdmanet/internal/wire"
 )
@@ -31,13 +32,13 @@ const rogueLimit = 1 << 20
 
 var rogueHello = wire.Hello{Version: 1, Features: wire.RemoteMemory, Slots: 256, SlotSize: 512, Limit: rogueLimit}
 
-func (*rogue) Ready()     {}
-func (*rogue) Down(error) {}
+func ignoreDown(error) {}
 
 var rogueOptions = fabric.Options{SendDepth: math.MaxInt, RecvDepth: 2 * wire.MaxSlots, Backlog: 1}
 
 func (r *rig) newRogue(ep fabric.Endpoint, err error) *rogue {
 	r.must(err)
+	sim.Isolate(ep) // the engine must not take its completions
 	rings, _ := ep.Pools()
 	g := &rogue{r: r, ep: ep}
 	g.buf, g.key, err = rings.Get()
@@ -51,13 +52,13 @@ func (r *rig) newRogue(ep fabric.Endpoint, err error) *rogue {
 	for i := range rogueOptions.RecvDepth {
 		b.Recvs = append(b.Recvs, fabric.Recv{ID: uint64(i % 64), Buf: g.buf[i%64*512:][:512], Key: g.key})
 	}
-	r.must(ep.Exchange(&b))
+	r.must(ep.Post(&b))
 	return g
 }
 
 func (r *rig) dialRogue(hello []byte) (*rogue, error) {
 	g := r.newRogue(r.net.Dial(r.t.Context(), netip.AddrPort{}, r.ln.Addr(), rogueOptions))
-	reply, err := g.ep.Handshake(r.t.Context(), hello, g)
+	reply, err := g.ep.Handshake(r.t.Context(), hello, ignoreDown)
 	if err == nil {
 		peer, err := wire.ParseHello(reply)
 		r.must(err)
@@ -68,14 +69,14 @@ func (r *rig) dialRogue(hello []byte) (*rogue, error) {
 
 // send sends a frame, if the engine grants a slot for it.
 func (g *rogue) send(frame []byte) {
-	b := fabric.Batch{Done: make([]fabric.Completion, 0, 64)}
+	poll := fabric.Poll{Done: make([]fabric.Completion, 0, 64)}
 	for tries := 0; g.slots == 0; tries++ {
 		if tries == 10 {
 			return
 		}
-		time.Sleep(slowestSweep)
-		g.r.must(g.ep.Exchange(&b))
-		for _, done := range b.Done {
+		time.Sleep(poller.SlowestTick)
+		g.ep.Queue().Poll(&poll)
+		for _, done := range poll.Done {
 			var h wire.Header
 			if _, err := h.Parse(g.buf[done.ID*512:][:min(done.Len, 512)]); done.Err == nil && err == nil {
 				g.slots += int(h.Slots)
@@ -83,8 +84,7 @@ func (g *rogue) send(frame []byte) {
 		}
 	}
 	g.slots--
-	b.Done, b.Sends = nil, []fabric.Send{{Buf: frame, Inline: true}}
-	g.r.must(g.ep.Exchange(&b))
+	g.r.must(g.ep.Post(&fabric.Batch{Sends: []fabric.Send{{Buf: frame, Inline: true}}}))
 	synctest.Wait()
 }
 
@@ -165,10 +165,10 @@ func TestHostileFrames(t *testing.T) {
 }
 
 func (c *Conn) failure() error {
-	time.Sleep(slowestSweep)
-	c.lock()
+	time.Sleep(poller.SlowestTick)
+	c.mu.Lock()
 	defer c.unlock()
-	return c.cause
+	return c.life.cause
 }
 
 func TestExportWithoutTheFeature(t *testing.T) {
@@ -242,7 +242,7 @@ func TestHostileListener(t *testing.T) {
 			req, err := ln.Next()
 			r.must(err)
 			g := r.newRogue(req.Open())
-			_, err = g.ep.Handshake(r.t.Context(), reply, g)
+			_, err = g.ep.Handshake(r.t.Context(), reply, ignoreDown)
 			r.must(err)
 			r.want(<-dialled, syscall.EPROTO)
 		})

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -47,8 +48,8 @@ type Listener struct {
 	backlog chan struct{}  // holds a token for each connection not yet accepted
 	ready   chan *Conn     // those of them that are open
 	workers sync.WaitGroup // serve, and the handshakes that it starts
-	closed  chan struct{}
-	once    sync.Once // closes closed
+	closed  atomic.Bool
+	once    sync.Once // for Close
 }
 
 // Listen listens on addr, which is as for fabric.Transport.
@@ -63,7 +64,7 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 	}
 	l := &Listener{
 		engine: e, inner: inner, cfg: cfg,
-		backlog: make(chan struct{}, cfg.Backlog), ready: make(chan *Conn, cfg.Backlog), closed: make(chan struct{}),
+		backlog: make(chan struct{}, cfg.Backlog), ready: make(chan *Conn, cfg.Backlog),
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.workers.Go(l.serve)
@@ -79,14 +80,14 @@ func (l *Listener) Accept() (*Conn, error) {
 		select {
 		case c := <-l.ready:
 			<-l.backlog
-			c.lock()
+			c.mu.Lock()
 			defer c.mu.Unlock()
-			c.rx.size.barred = false
+			c.rx.size.mayGrow = true
 			return c, nil
 		case <-l.ctx.Done():
 		}
 	}
-	if isClosed(l.closed) {
+	if l.closed.Load() {
 		return nil, net.ErrClosed
 	}
 	return nil, context.Cause(l.ctx)
@@ -96,14 +97,14 @@ func (l *Listener) Accept() (*Conn, error) {
 func (l *Listener) Close() error {
 	err := net.ErrClosed
 	l.once.Do(func() {
-		close(l.closed)
+		l.closed.Store(true)
 		l.cancel(net.ErrClosed)
 		err = l.inner.Close()
 		l.workers.Wait()
 		for {
 			select {
 			case c := <-l.ready:
-				_ = c.whileOpen(func() { c.begin(reset) }) // nobody else can have closed it
+				_ = c.whileInUse(func() { c.beginClose(resetQueued) }) // nobody else can have closed it
 			default:
 				return
 			}
@@ -179,7 +180,7 @@ func (l *Listener) logRefusal(req fabric.Request, err error) {
 func (l *Listener) admit(req fabric.Request, hello wire.Hello) {
 	var c *Conn
 	var err error
-	l.engine.accepting.do(func() { c, err = l.accept(req, hello) })
+	l.engine.accepts.do(func() { c, err = l.accept(req, hello) })
 	if err == nil {
 		ctx, cancel := context.WithTimeout(l.ctx, openTimeout)
 		err = c.awaitOpen(ctx)
@@ -207,16 +208,15 @@ func (l *Listener) accept(req fabric.Request, peer wire.Hello) (*Conn, error) {
 		req.Reject(why.Marshal())
 		return nil, err
 	}
-	c, err := l.engine.newConn(ep, l.cfg.Config)
+	c, err := l.engine.newConn(ep, l.cfg.Config, false)
 	if err != nil {
 		req.Reject(wire.RefusedResources.Marshal())
 		ep.Stop()
 		ep.Close()
 		return nil, err
 	}
-	c.lock()
+	c.mu.Lock()
 	defer c.unlock()
-	c.rx.size.barred = true
 	hello := c.hello()
 	if err = c.agree(hello, peer); err == nil {
 		_, err = c.handshake(l.ctx, hello)
@@ -232,16 +232,16 @@ func (l *Listener) accept(req fabric.Request, peer wire.Hello) (*Conn, error) {
 // awaitOpen waits for the dialer's first frame, before which iWARP forbids an
 // acceptor to send.
 func (c *Conn) awaitOpen(ctx context.Context) error {
-	c.lock()
+	c.mu.Lock()
 	defer c.unlock()
-	for !c.rx.opened {
+	for !c.life.opened {
 		if ctx.Err() != nil {
 			c.fail(errors.New("the dialer did not finish its handshake in time"))
 		}
 		if c.phase == finished {
-			return c.cause
+			return c.life.cause
 		}
-		c.parkContext(ctx, &c.events)
+		c.awaitChange(ctx)
 	}
 	c.life.established = true
 	if c.phase == connecting {

@@ -1,135 +1,99 @@
 package stream
 
 import (
-	"bytes"
+	"context"
 	"io"
 	"net"
 	"os"
 )
 
-// spillAfter is how many sweeps arrivals may keep their slots from the peer.
-const spillAfter = 2
-
 // Read is net.Conn's. Bytes that have arrived come before any error of the peer's.
-func (c *Conn) Read(p []byte) (int, error) {
-	c.lock()
-	c.rx.readers++
-	n, err := c.read(p)
-	c.rx.readers--
-	c.unlock()
+func (c *Conn) Read(p []byte) (n int, err error) {
+	c.startRead()
+	if len(p) > 0 {
+		if err = c.awaitBytes(); err == nil {
+			n = c.take(p)
+		}
+	} else if !c.closer.inUse() {
+		err = net.ErrClosed
+	}
+	c.endRead()
 	return n, err
 }
 
-func (c *Conn) read(p []byte) (int, error) {
-	rx := &c.rx
-	c.attn.visit()
+// startRead takes the lock for a call that reads.
+func (c *Conn) startRead() {
+	c.mu.Lock()
+	c.reads.active++
+}
+
+// endRead releases the lock.
+func (c *Conn) endRead() {
+	if c.reads.active--; c.reads.active > 0 {
+		c.reads.ready.Wake() // it may have waited for this call's copy
+	}
+	c.rx.sweepsSinceRead = 0
+	c.sweepIfUnread()
+	c.unlock()
+}
+
+// awaitBytes waits until the caller may take unread bytes, or returns why it
+// never will.
+func (c *Conn) awaitBytes() error {
+	r := &c.reads
 	for {
-		rx.absent = 0
 		switch {
-		case c.end.local != stillOpen:
-			return 0, net.ErrClosed
-		case len(p) == 0:
-			return 0, nil
-		case rx.deadline.passed:
-			return 0, os.ErrDeadlineExceeded
-		case rx.discard:
-			return 0, io.EOF
-		case rx.copying:
-			c.park(&rx.wait)
+		case !c.closer.inUse():
+			return net.ErrClosed
+		case r.deadline.Passed():
+			return os.ErrDeadlineExceeded
+		case r.disabled:
+			return io.EOF
+		case r.copying:
+			c.member.Wait(context.Background(), &r.ready, nil)
 			continue
-		case rx.consumed < rx.received:
-			return c.take(p), nil
-		case rx.fin:
-			return 0, io.EOF
+		case c.rx.hasBytes():
+			r.replyExpected = false
+			return nil
+		case c.rx.ended:
+			return io.EOF
 		case c.phase == finished:
-			return 0, c.report()
+			return c.report()
 		}
-		if rx.size.dry = true; c.tx.hold {
-			c.tx.hold = false // what we wait for may be the reply to those bytes
-			c.pump(false)
-			continue
+		c.rx.size.readerWaited = true
+		c.tx.holding = false // what this call waits for may be the reply to those bytes
+		spins := &r.spins
+		if r.replyExpected {
+			spins = &r.replySpins
 		}
-		c.await(&rx.wait)
+		c.member.Wait(context.Background(), &r.ready, spins)
 	}
 }
 
 // take moves unread bytes to p, of which there is at least one.
-func (c *Conn) take(p []byte) int {
-	rx := &c.rx
-	n := 0
-	if rx.spill.Len() > 0 {
-		n = copy(p, rx.spill.Next(len(p)))
-		rx.read += uint64(n)
-		rx.consumed += uint64(n)
-		if rx.spill.Len() == 0 {
-			c.list() // so that the sweep can free it
+func (c *Conn) take(p []byte) (n int) {
+	for n < len(p) && c.rx.hasBytes() && !c.reads.disabled {
+		copied := c.copyFor(&c.reads, p[n:], c.rx.peek())
+		c.rx.advance(copied)
+		if n += copied; copied > smallSlot && n < len(p) {
+			c.flush() // so that the peer can refill the ring during a long read
 		}
-	}
-	for n < len(p) && rx.arrivals.len > 0 && !rx.discard {
-		a := *rx.arrivals.at(0)
-		src := a.unread()
-		src = src[:min(len(src), len(p)-n)]
-		c.move(p[n:], src, &rx.copying)
-		n += len(src)
-		rx.read += uint64(len(src))
-		rx.consumed += uint64(len(src))
-		if a.from += len(src); a.from == a.to {
-			c.free(rx.arrivals.pop(), &rx.free)
-		}
-		if len(src) > smallSlot && n < len(p) {
-			c.pump(false) // let the peer refill the ring during a long read
-		}
-	}
-	if rx.readers > 1 {
-		c.wake(&rx.wait)
 	}
 	return n
 }
 
-// tendArrivals runs at each sweep. It frees the slots of bytes that no Read is
-// coming for, or that Read takes too slowly to keep the peer in credit, and
-// reports whether the peer is waiting for that.
-func (c *Conn) tendArrivals() (urgent bool) {
-	rx := &c.rx
-	if rx.arrivals.len == 0 || rx.readers > 0 {
-		return false
+// sweepIfUnread has the sweeper visit c, if slots or memory may otherwise be held
+// for a Read that does not come.
+func (c *Conn) sweepIfUnread() {
+	if c.rx.arrivals.Len() > 0 && c.reads.active == 0 || c.rx.hasIdleSpill() {
+		c.sweepSoon()
 	}
-	rx.absent++
-	if urgent = rx.peerShort(); urgent {
-		rx.stuck++
-	}
-	if max(rx.absent, rx.stuck) >= spillAfter {
-		c.spillArrivals()
-	}
-	return urgent
-}
-
-// spillArrivals moves unread bytes to ordinary memory. No Read is copying.
-func (c *Conn) spillArrivals() {
-	rx := &c.rx
-	for rx.arrivals.len > 0 {
-		a := rx.arrivals.pop()
-		rx.spill.Write(a.unread())
-		c.stats.BytesSpilled += uint64(a.to - a.from)
-		c.free(a, &rx.free)
-	}
-	rx.stuck = 0
-}
-
-// dropUnread discards all that has arrived. No Read is copying.
-func (c *Conn) dropUnread() {
-	rx := &c.rx
-	for rx.arrivals.len > 0 {
-		c.free(rx.arrivals.pop(), &rx.free)
-	}
-	rx.spill = bytes.Buffer{}
-	rx.consumed = rx.received
 }
 
 // CloseRead makes Read return io.EOF, and drops whatever the peer sends.
 func (c *Conn) CloseRead() error {
-	return c.whileOpen(func() {
-		c.rx.discard = true
-		c.wake(&c.rx.wait)
+	return c.whileInUse(func() {
+		c.reads.disabled = true
+		c.reads.ready.Wake()
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/onesided"
 	"github.com/rdmanet/rdmanet/internal/sim"
 )
 
@@ -26,15 +27,15 @@ func TestRegionOutlastsReadsOnAnEndingConnection(t *testing.T) {
 			network := sim.Config{Rate: 1e9, Delay: time.Millisecond, ReadDepth: 16}
 			inRig(t, network, Config{RemoteMemory: true}, func(r *rig) {
 				owner, reader := r.pair()
-				region, err := NewRegion(1 << 20)
+				region, err := onesided.NewRegion(1 << 20)
 				r.must(err)
-				x, err := owner.Export(region, fabric.RemoteRead)
+				x, err := owner.memory.Export(region, fabric.RemoteRead)
 				r.must(err)
 				token := x.Token()
-				remote, err := reader.Import(token[:])
+				remote, err := reader.memory.Import(token[:])
 				r.must(err)
-				var j Job
-				r.must(j.Add(Op{Kind: fabric.OpRead, Remote: remote, Buf: make([]byte, 1<<20)}))
+				var j onesided.Job
+				r.must(j.Add(onesided.Op{Kind: fabric.OpRead, Remote: remote, Buf: make([]byte, 1<<20)}))
 				j.Start()
 
 				first, second := reader, owner
@@ -47,13 +48,13 @@ func TestRegionOutlastsReadsOnAnEndingConnection(t *testing.T) {
 				synctest.Wait()
 				if !c.byOwner {
 					r.want(readToEnd(owner), io.EOF)
-					if reader.readsLeft() > 0 && owner.peerEnd() == shutDown {
+					if reader.readsLeft() > 0 && owner.peerEnd() == peerShutDown {
 						t.Error("Close with Waiting came before the reads had completed")
 					}
 				}
 				go func() { withdrawn <- region.Close() }()
 				synctest.Wait()
-				r.takes(0, unpinPatience/2, func() {
+				r.takes(0, onesided.WithdrawTimeout/2, func() {
 					if !c.byOwner {
 						r.must(<-withdrawn) // Region.Close does not wait for the owner's own Close
 					}
@@ -70,13 +71,13 @@ func TestRegionOutlastsReadsOnAnEndingConnection(t *testing.T) {
 }
 
 func (c *Conn) readsLeft() int {
-	c.lock()
+	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.mem.reads
+	return c.oneSidedReads()
 }
 
-func (c *Conn) peerEnd() endKind {
-	c.lock()
+func (c *Conn) peerEnd() peerState {
+	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.end.peer
+	return c.closer.peer
 }

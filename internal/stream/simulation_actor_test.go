@@ -7,12 +7,15 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing/synctest"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/onesided"
 )
 
 // This file holds what the two applications of TestSimulation do.
@@ -24,12 +27,24 @@ type actor struct {
 	stream []byte // what it writes
 	buf    []byte
 
+	inWriter atomic.Bool // CopyTo has given it a piece
+
 	writing, reading, closing, sharing bool
 	written, read                      int
 	sawEOF, closedWrite, closedRead    bool
-	ended                              endKind
+	ended                              ending
 	endErr                             error
 }
+
+// An ending is how an application has ended its connection.
+type ending uint8
+
+const (
+	stillOpen ending = iota
+	closed
+	shutDown
+	reset
+)
 
 var source = func() []byte {
 	p := make([]byte, 16<<20)
@@ -48,6 +63,10 @@ func (w *world) act(mostSize int, endsEarly bool) {
 		w.write(a, size, pick(w.rng, 1, 1, 12))
 	case n < 500:
 		w.read(a, pick(w.rng, size, mostSize))
+	case n < 515:
+		w.visit()
+	case n < 580:
+		w.sleep(spinStep)
 	case n < 880:
 		for range pick(w.rng, 1, 3, 20) {
 			w.net.Step(w.rng)
@@ -83,18 +102,33 @@ func (w *world) act(mostSize int, endsEarly bool) {
 // excused reports whether the connection may have been lost.
 func (w *world) excused(a *actor) bool { return w.damaged.Load() || a.peer.ended == reset }
 
+func writeWhole(c *Conn, p []byte) (int64, error) {
+	n, err := c.Write(p)
+	return int64(n), err
+}
+
+func writeInTwo(c *Conn, p []byte) (int64, error) {
+	return c.WriteBuffers([][]byte{p[:len(p)/3], p[len(p)/3:]})
+}
+
+func writeFromReader(c *Conn, p []byte) (int64, error) {
+	n, _, err := c.CopyFrom(io.MultiReader(bytes.NewReader(p[:len(p)/3]), bytes.NewReader(p[len(p)/3:])))
+	return n, err
+}
+
 func (w *world) write(a *actor, size, times int) {
 	if a.writing || a.written+size*times > len(a.stream) {
 		return
 	}
 	a.writing = true
+	how := pick(w.rng, writeWhole, writeInTwo, writeInTwo, writeFromReader)
 	w.spawn(func() {
 		defer func() { a.writing = false }()
 		for range times {
 			p := a.stream[a.written:][:size]
 			var n int64
 			var err error
-			w.aside(func() { n, err = a.Write(p[:size/3], p[size/3:]) })
+			w.aside(func() { n, err = how(a.Conn, p) })
 			a.written += int(n)
 			switch {
 			case err == nil && int(n) == size:
@@ -113,17 +147,39 @@ func (w *world) write(a *actor, size, times int) {
 func (w *world) read(a *actor, size int) {
 	if !a.reading {
 		a.reading = true
+		read := func() (int, error) { return a.Read(a.buf[:size]) }
+		if w.rng.IntN(4) == 0 {
+			read = a.readByCopy
+		}
 		w.spawn(func() {
-			w.readOnce(a, size)
+			w.readOnce(a, read)
 			a.reading = false
 		})
 	}
 }
 
-func (w *world) readOnce(a *actor, size int) bool {
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// readByCopy takes one piece from CopyTo, and is slow to copy it.
+func (a *actor) readByCopy() (int, error) {
+	n, readErr, writeErr := a.CopyTo(writerFunc(func(p []byte) (int, error) {
+		a.inWriter.Store(true)
+		defer a.inWriter.Store(false)
+		time.Sleep(2 * spillAfter * sweepEvery)
+		return copy(a.buf, p), errInjected
+	}))
+	if readErr == nil && writeErr == nil {
+		return 0, io.EOF
+	}
+	return int(n), readErr
+}
+
+func (w *world) readOnce(a *actor, read func() (int, error)) bool {
 	var n int
 	var err error
-	w.aside(func() { n, err = a.Read(a.buf[:size]) })
+	w.aside(func() { n, err = read() })
 	if !bytes.Equal(a.buf[:n], a.peer.stream[a.read:][:n]) {
 		w.failf("wrong bytes at %d", a.read)
 	}
@@ -142,9 +198,43 @@ func (w *world) readOnce(a *actor, size int) bool {
 	return false
 }
 
+// visit runs two short connections beside the long one. The second gets the places
+// in the pollers that the first has just left, whose completions may still come.
+func (w *world) visit() {
+	if w.visiting || w.faulty {
+		return
+	}
+	w.visiting = true
+	cfg := w.config(false)
+	w.spawn(func() {
+		var err error
+		w.aside(func() { err = errors.Join(w.sendOneByte(cfg), w.sendOneByte(cfg)) })
+		if err != nil {
+			w.failf("a short connection: %v", err)
+		}
+		w.visiting = false
+		w.cover.visitors++
+	})
+}
+
+func (w *world) sendOneByte(cfg Config) error {
+	pending, err := w.dialer.Dial(context.Background(), netip.AddrPort{}, w.listener.Addr(), cfg)
+	if err != nil {
+		return err
+	}
+	client := pending.Open()
+	server, err := w.listener.Accept()
+	if err != nil {
+		return err
+	}
+	_, writeErr := client.Write(source[:1])
+	_, readErr := server.Read(make([]byte, 1))
+	return errors.Join(writeErr, readErr, client.Close(), server.Close())
+}
+
 // share has a's peer write to a's memory and read it back, amid all the rest.
 func (w *world) share(a *actor, size int) {
-	if a.mem == nil || a.sharing || a.peer.sharing {
+	if a.memory == nil || a.sharing || a.peer.sharing {
 		return
 	}
 	a.sharing = true
@@ -162,26 +252,26 @@ func (w *world) share(a *actor, size int) {
 }
 
 func (w *world) writeAndReadBack(a *actor, data []byte, inPlace bool) error {
-	region, err := NewRegion(2 * len(data))
+	region, err := onesided.NewRegion(2 * len(data))
 	if err != nil {
 		return err
 	}
 	defer region.Close()
-	x, err := a.Export(region, fabric.RemoteRead|fabric.RemoteWrite)
+	x, err := a.memory.Export(region, fabric.RemoteRead|fabric.RemoteWrite)
 	if err != nil {
 		return err
 	}
 	token := x.Token()
-	remote, err := a.peer.Import(token[:])
+	remote, err := a.peer.memory.Import(token[:])
 	if err != nil {
 		return err
 	}
-	read := Op{Kind: fabric.OpRead, Remote: remote, Buf: make([]byte, len(data))}
+	read := onesided.Op{Kind: fabric.OpRead, Remote: remote, Buf: make([]byte, len(data))}
 	if inPlace {
 		read.Region, read.Buf = region, region.Bytes()[len(data):]
 	}
-	var j Job
-	err = j.Add(Op{Kind: fabric.OpWrite, Remote: remote, Buf: data})
+	var j onesided.Job
+	err = j.Add(onesided.Op{Kind: fabric.OpWrite, Remote: remote, Buf: data})
 	j.Fence()
 	err = errors.Join(err, j.Add(read))
 	j.Start()
@@ -191,7 +281,7 @@ func (w *world) writeAndReadBack(a *actor, data []byte, inPlace bool) error {
 	return err
 }
 
-func (w *world) end(a *actor, kind endKind) {
+func (w *world) end(a *actor, kind ending) {
 	if a.ended != stillOpen {
 		return
 	}

@@ -3,17 +3,21 @@ package stream
 import (
 	"testing/synctest"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/sim"
 )
 
 // This file holds what TestSimulation checks between calls and at the end.
 
-// checkAttention checks the wake-up rule at a moment when no goroutine runs.
-func (w *world) checkAttention() {
+// checkWakeUps checks, at a moment when no goroutine runs, that a completion would
+// not have to wait for a timer if it could end a wait or send held bytes.
+func (w *world) checkWakeUps() {
 	for _, a := range w.ends {
 		a.mu.Lock()
-		at, live := a.attn, a.phase == connected
-		if live && !at.armed && (!at.listed || at.parked > 0 || a.tx.hold) {
-			w.failf("nobody would notice a completion in time: %+v, holding %v", at, a.tx.hold)
+		live, spinning := a.phase == connected, w.spinners.Load() > 0
+		waiting := a.reading && !a.inWriter.Load() || a.writing || a.closing
+		if live && (waiting || a.tx.holding) && !spinning && !sim.WillInterrupt(a.ep) {
+			w.failf("nobody would notice a completion in time: waiting %v, holding %v", waiting, a.tx.holding)
 		}
 		count := func(n *int, reached bool) {
 			if reached && live {
@@ -22,10 +26,12 @@ func (w *world) checkAttention() {
 		}
 		count(&w.cover.grown, a.rx.size.grown)
 		count(&w.cover.shrunk, a.rx.recalled > 0)
-		count(&w.cover.held, a.tx.hold)
+		count(&w.cover.held, a.tx.holding)
 		count(&w.cover.lastSlot, a.tx.credit.slots == 0)
-		count(&w.cover.limited, a.tx.written == a.tx.limit)
+		count(&w.cover.limited, a.tx.written == a.tx.credit.limit)
 		count(&w.cover.spilled, a.rx.spill.Len() > 0)
+		count(&w.cover.spinning, spinning && waiting)
+		count(&w.cover.lent, a.life.loans > 0)
 		a.mu.Unlock()
 	}
 }
@@ -49,18 +55,18 @@ func (w *world) finish() {
 	var done [2]bool
 	for i, a := range w.ends {
 		_ = a.SetReadDeadline(time.Now())
-		w.aside(synctest.Wait)
+		w.until("Read to time out", func(*actor) bool { return !a.reading })
 		_ = a.SetReadDeadline(time.Time{})
 		w.aside(synctest.Wait)
 		w.spawn(func() {
-			for w.readOnce(a, mostAtOnce) {
+			for w.readOnce(a, func() (int, error) { return a.Read(a.buf) }) {
 			}
 			done[i] = true
 		})
 		w.aside(synctest.Wait)
 	}
 	w.until("all that was written to be read", func(a *actor) bool {
-		return !a.writing && !a.sharing && (a.read == a.peer.written || w.excused(a) || a.closedRead || a.ended != stillOpen)
+		return !w.visiting && !a.writing && !a.sharing && (a.read == a.peer.written || w.excused(a) || a.closedRead || a.ended != stillOpen)
 	})
 	w.checkSilence()
 	for _, a := range w.ends {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/poller"
 	"github.com/rdmanet/rdmanet/internal/sim"
 	"github.com/rdmanet/rdmanet/internal/wire"
 )
@@ -22,8 +23,9 @@ var (
 	seeds     = flag.Uint64("seeds", 3000, "how many seeds TestSimulation runs")
 )
 
-// TestSimulation drives two ends over a network that moves only when told to,
-// in virtual time. A seed decides the settings, the calls, the faults, and the
+// TestSimulation drives two ends over a network that moves only when told to, in
+// virtual time, while other connections come and go on their completion queues.
+// A seed decides the settings, the calls, the faults, and the
 // order in which everything happens; only goroutines that wake together race.
 func TestSimulation(t *testing.T) {
 	var total coverage
@@ -31,13 +33,14 @@ func TestSimulation(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { simulate(t, seed, &total) })
 	}
 	t.Logf("%d seeds: %+v", *seeds, total)
-	if *seeds >= 1000 && min(total.grown, total.shrunk, total.held, total.lastSlot, total.limited, total.spilled, total.remote) == 0 {
+	if *seeds >= 1000 && min(total.grown, total.shrunk, total.held, total.lastSlot, total.limited, total.spilled, total.remote,
+		total.spinning, total.visitors, total.lent) == 0 {
 		t.Errorf("some corner was never reached: %+v", total)
 	}
 }
 
 // coverage counts how often the corners were reached.
-type coverage struct{ grown, shrunk, held, lastSlot, limited, spilled, remote int }
+type coverage struct{ grown, shrunk, held, lastSlot, limited, spilled, remote, spinning, visitors, lent int }
 
 var errInjected = fabric.Failure(syscall.EIO, "injected")
 
@@ -49,6 +52,12 @@ type world struct {
 	net   *sim.Network
 	ends  [2]*actor
 	cover *coverage
+
+	dialer   *Engine
+	listener *Listener
+	visiting bool // a short connection is under way
+
+	spinners atomic.Int32 // that are between two polls
 
 	// mu guards the world and its actors. It is let go only around calls that block.
 	mu sync.Mutex
@@ -88,7 +97,7 @@ func simulate(t *testing.T, seed uint64, cover *coverage) {
 	faults, scarcity := rand.New(rand.NewPCG(seed, 1)), pick(w.rng, 0, 0, 3, 9)
 	w.net = sim.New(sim.Config{
 		Mode: sim.Manual, MaxInline: pick(w.rng, 0, 24, 80, 512), ReadDepth: pick(w.rng, 1, 2, 16),
-		ExposedSinks: seed%2 == 0, Beacons: seed%3 == 0,
+		Queues: pick(w.rng, 1, 2), ReadsNeedRemoteWrite: seed%2 == 0, ProbeTargets: seed%3 == 0,
 		Fault: func(call sim.Call) error {
 			if call == sim.CallTryGet && faults.IntN(10) < scarcity {
 				return syscall.ENOMEM
@@ -104,10 +113,11 @@ func simulate(t *testing.T, seed uint64, cover *coverage) {
 		mostSize, endsEarly := pick(w.rng, 4, 200, 5000, mostAtOnce), w.rng.IntN(2) == 0
 		for range w.rng.IntN(300) {
 			w.act(mostSize, endsEarly)
-			w.checkAttention()
+			w.checkWakeUps()
 		}
 		w.finish()
 	}
+	w.aside(func() { _ = w.listener.Close() })
 	w.settle()
 	w.sleep(drainGrace)
 	w.settle()
@@ -118,34 +128,50 @@ func simulate(t *testing.T, seed uint64, cover *coverage) {
 
 func (w *world) config(remoteMemory bool) Config {
 	return Config{
-		Spin: -1, KeepAlive: pick(w.rng, -1, -1, -1, 100*time.Millisecond), RemoteMemory: remoteMemory,
+		Spin: pick(w.rng, -1, -1, 0, 0, 0, 3*spinStep), KeepAlive: pick(w.rng, -1, -1, -1, 100*time.Millisecond), RemoteMemory: remoteMemory,
 		Slots:    pick(w.rng, wire.MinSlots, 5, 7, recvSlots),
 		SlotSize: pick(w.rng, wire.MinSlotSize, 333, smallSlot),
 		Window:   pick(w.rng, 2*wire.MinLimitStep, 40_001, minWindow),
 	}
 }
 
+// spinStep is the virtual time between two polls of a spin.
+const spinStep = 20 * time.Microsecond
+
+func (w *world) newEngine() *Engine {
+	e := NewEngine(w.net)
+	e.yield = func() {
+		w.spinners.Add(1)
+		defer w.spinners.Add(-1)
+		time.Sleep(spinStep)
+	}
+	return e
+}
+
 func (w *world) connect() bool {
 	remoteMemory := w.rng.IntN(8) == 0
-	l, err := NewEngine(w.net).Listen(netip.AddrPortFrom(sim.Host, 0), ListenConfig{Backlog: 1, Config: w.config(remoteMemory)})
+	l, err := w.newEngine().Listen(netip.AddrPortFrom(sim.Host, 0), ListenConfig{Backlog: 1, Config: w.config(remoteMemory)})
 	if err != nil {
 		w.failf("Listen: %v", err)
 	}
+	w.dialer, w.listener = w.newEngine(), l
 	var conns [2]*Conn
-	if pending, err := NewEngine(w.net).Dial(w.t.Context(), netip.AddrPort{}, l.Addr(), w.config(remoteMemory)); err == nil {
+	if pending, err := w.dialer.Dial(w.t.Context(), netip.AddrPort{}, l.Addr(), w.config(remoteMemory)); err == nil {
 		w.aside(synctest.Wait)
 		conns[0] = pending.Open()
 	}
-	go func() { conns[1], _ = l.Accept() }()
 	w.drain()
-	_ = l.Close()
-	w.aside(synctest.Wait)
+	if len(l.ready) > 0 {
+		conns[1], _ = l.Accept()
+	}
 	if conns[0] == nil || conns[1] == nil {
 		if !w.damaged.Load() {
 			w.failf("no connection")
 		}
-		if conns[0] != nil {
-			conns[0].Abandon()
+		for _, c := range conns {
+			if c != nil {
+				c.Abandon()
+			}
 		}
 		return false
 	}
@@ -157,11 +183,14 @@ func (w *world) connect() bool {
 	return true
 }
 
-// drain lets the network do all that it can without time passing.
+// drain lets the network do all that it can, with only the time that spins take.
 func (w *world) drain() {
 	for steps := 0; ; steps++ {
 		if w.aside(synctest.Wait); !w.net.Step(w.rng) {
-			break
+			if w.spinners.Load() == 0 {
+				break
+			}
+			w.sleep(spinStep)
 		}
 		if steps > 1e6 {
 			w.failf("the network never falls silent")
@@ -184,7 +213,7 @@ func (w *world) pass(d time.Duration) {
 func (w *world) settle() {
 	for range 2 * spillAfter {
 		w.drain()
-		w.sleep(slowestSweep)
+		w.sleep(poller.SlowestTick)
 	}
 	w.drain()
 }

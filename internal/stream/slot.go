@@ -1,50 +1,70 @@
 package stream
 
-// A slot is a buffer of registered memory for one frame.
+import "github.com/rdmanet/rdmanet/internal/fabric"
+
+// A slot is a buffer of registered memory for one frame. A small slot is part of
+// the block that its connection owns, and a large one is borrowed.
 type slot struct {
 	buf      []byte
 	key      uint32
-	borrowed bool   // from Conn.slots; otherwise part of Conn.ring
+	large    bool
 	serial   uint64 // of a frame in flight
 	from, to int    // of an arrival: the bytes that are still unread
 }
 
 func (s *slot) unread() []byte { return s.buf[s.from:s.to] }
 
-// A stack holds free slots, and hands out the one that was used last.
-type stack []*slot
+// cutSlots cuts n small slots of the given size from the start of block.
+func cutSlots(block []byte, key uint32, n, size int) slotStack {
+	slots, stack := make([]slot, n), make(slotStack, n)
+	for i := range slots {
+		slots[i] = slot{buf: block[i*smallSlot:][:size:size], key: key}
+		stack[i] = &slots[i]
+	}
+	return stack
+}
 
-func (st *stack) pop() *slot {
+// A slotStack holds free slots, and hands out the one that was used last.
+type slotStack []*slot
+
+func (st *slotStack) pop() *slot {
 	s := (*st)[len(*st)-1]
 	*st = (*st)[:len(*st)-1]
 	return s
 }
 
+// A lender lends large slots from a pool that many connections share.
+type lender struct {
+	pool  fabric.Pool
+	spare slotStack // without buffers, so that borrowing allocates nothing
+}
+
 // borrow returns a large slot, or nil if the pool has none just now.
-func (c *Conn) borrow() *slot {
-	buf, key := c.slots.TryGet()
+func (l *lender) borrow() *slot {
+	buf, key := l.pool.TryGet()
 	if buf == nil {
 		return nil
 	}
-	if len(c.spare) == 0 {
-		c.spare = append(c.spare, &slot{borrowed: true})
+	if len(l.spare) == 0 {
+		l.spare = append(l.spare, &slot{large: true})
 	}
-	s := c.spare.pop()
+	s := l.spare.pop()
 	s.buf, s.key = buf[:largeSlot], key
 	return s
 }
 
-// free returns s to the pool, or else to the stack that it came from.
-func (c *Conn) free(s *slot, from *stack) {
-	if s.borrowed {
-		c.giveBack(s)
-		return
-	}
-	*from = append(*from, s)
+// giveBack returns a large slot to the pool.
+func (l *lender) giveBack(s *slot) {
+	l.pool.Put(s.buf)
+	s.buf = nil
+	l.spare = append(l.spare, s)
 }
 
-func (c *Conn) giveBack(s *slot) {
-	c.slots.Put(s.buf)
-	s.buf = nil
-	c.spare = append(c.spare, s)
+// free returns a large slot to the pool, and a small one to its stack.
+func (l *lender) free(s *slot, small *slotStack) {
+	if s.large {
+		l.giveBack(s)
+	} else {
+		*small = append(*small, s)
+	}
 }

@@ -15,16 +15,12 @@ type Stats struct {
 
 // Stats returns the counts so far.
 func (c *Conn) Stats() Stats {
-	c.lock()
+	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.stats
-	s.BytesRead, s.BytesWritten, s.FramesSent = c.rx.read, c.tx.written, c.tx.sealed
-	for i := range c.rx.posted.len {
-		s.RingBytes += len((*c.rx.posted.at(i)).buf)
-	}
-	for i := range c.rx.arrivals.len {
-		s.RingBytes += len((*c.rx.arrivals.at(i)).buf)
-	}
+	s, polled := c.stats, c.member.Stats()
+	s.BytesRead, s.BytesWritten, s.BytesSpilled = c.rx.read, c.tx.written, c.rx.spilled
+	s.FramesSent, s.RingBytes = c.tx.sealed, c.rx.ringBytes()
+	s.DeviceCalls, s.Parks, s.Arms = s.DeviceCalls+polled.Polls, polled.Parks, polled.Arms
 	return s
 }
 

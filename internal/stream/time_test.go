@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/onesided"
 	"github.com/rdmanet/rdmanet/internal/sim"
 	"github.com/rdmanet/rdmanet/internal/wire"
 )
@@ -156,7 +157,7 @@ func TestIdleConnectionFreesItsSpill(t *testing.T) {
 		_, err := io.ReadFull(b, make([]byte, minWindow))
 		r.must(err)
 		time.Sleep(time.Second)
-		b.lock()
+		b.mu.Lock()
 		defer b.unlock()
 		if held := b.rx.spill.Cap(); held > 0 {
 			t.Errorf("it holds %d bytes", held)
@@ -188,9 +189,9 @@ func (s slowHandshake) Dial(ctx context.Context, local, remote netip.AddrPort, o
 	return s, err
 }
 
-func (s slowHandshake) Handshake(ctx context.Context, data []byte, h fabric.Handler) ([]byte, error) {
+func (s slowHandshake) Handshake(ctx context.Context, data []byte, down func(error)) ([]byte, error) {
 	defer time.Sleep(2 * openTimeout)
-	return s.Endpoint.Handshake(ctx, data, h)
+	return s.Endpoint.Handshake(ctx, data, down)
 }
 
 func TestDialFailsIfThePeerLeavesDuringTheHandshake(t *testing.T) {
@@ -220,12 +221,13 @@ func TestSlowTeardownHoldsUpNoAccept(t *testing.T) {
 	inRig(t, sim.Config{}, Config{}, func(r *rig) {
 		r.engine = NewEngine(slowStop{Network: r.net})
 		r.listen(r.cfg)
-		for range maxChores {
+		for range maxAccepts {
 			a, _ := r.pair()
 			r.must(a.Close())
 		}
 		time.Sleep(time.Second)
 		r.takes(0, time.Second, func() { r.pair() })
+		time.Sleep(maxAccepts * time.Minute)
 	})
 }
 
@@ -233,32 +235,30 @@ func TestSlowTeardownHoldsUpNoAccept(t *testing.T) {
 func TestLateCancellationLeavesAJobAlone(t *testing.T) {
 	const trip = 10 * time.Microsecond
 	inRig(t, sim.Config{Delay: trip / 2}, Config{RemoteMemory: true}, func(r *rig) {
-		region, err := NewRegion(8)
+		region, err := onesided.NewRegion(8)
 		r.must(err)
 		defer region.Close()
-		var remotes [2]*Remote
+		var remotes [2]*onesided.Remote
 		for i := range remotes {
 			user, owner := r.pair()
-			x, err := owner.Export(region, fabric.RemoteRead)
+			x, err := owner.memory.Export(region, fabric.RemoteRead)
 			r.must(err)
-			remotes[i], err = user.Import(x.window.Token[:])
+			token := x.Token()
+			remotes[i], err = user.memory.Import(token[:])
 			r.must(err)
 		}
-		var j Job
+		var j onesided.Job
 		for i := range 5000 {
 			ctx, cancel := context.WithTimeout(r.t.Context(), trip)
-			r.must(j.Add(Op{Kind: fabric.OpRead, Remote: remotes[i%2], Buf: make([]byte, 8)}))
+			r.must(j.Add(onesided.Op{Kind: fabric.OpRead, Remote: remotes[i%2], Buf: make([]byte, 8)}))
 			j.Start()
 			_ = j.Wait(ctx) // either may win
 			cancel()
 		}
-		time.Sleep(time.Second)
 		for _, remote := range remotes {
-			remote.conn.lock()
-			if parked := remote.conn.attn.parked; parked != 0 {
-				t.Errorf("%d callers are counted as parked", parked)
-			}
-			remote.conn.unlock()
+			r.must(j.Add(onesided.Op{Kind: fabric.OpRead, Remote: remote, Buf: make([]byte, 8)}))
+			j.Start()
+			r.takes(trip, time.Millisecond, func() { r.must(j.Wait(r.t.Context())) })
 		}
 	})
 }

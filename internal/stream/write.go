@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"net"
 	"os"
 	"syscall"
@@ -8,90 +9,92 @@ import (
 	"github.com/rdmanet/rdmanet/internal/wire"
 )
 
-// Write sends bufs as one piece of the stream. It returns once the bytes lie
-// in registered memory and are covered by credit; the count is exact.
-func (c *Conn) Write(bufs ...[]byte) (int64, error) {
-	left := 0
+// Write sends p as one piece of the stream. It returns once the bytes lie in
+// registered memory and are covered by credit; the count is exact.
+func (c *Conn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	if c.tx.holding && c.writeErr() == nil && c.tx.addToHeldFrame(p) {
+		c.mu.Unlock()
+		return len(p), nil
+	}
+	n, err := c.writeAndUnlock([][]byte{p}, len(p))
+	return int(n), err
+}
+
+// WriteBuffers is Write for the concatenation of bufs.
+func (c *Conn) WriteBuffers(bufs [][]byte) (int64, error) {
+	total := 0
 	for _, p := range bufs {
-		left += len(p)
+		total += len(p)
 	}
-	c.lock()
-	if c.tx.owned || !c.fitsAtOnce(left) {
-		return c.writeInTurn(bufs, left)
+	c.mu.Lock()
+	return c.writeAndUnlock(bufs, total)
+}
+
+func (c *Conn) writeAndUnlock(bufs [][]byte, total int) (n int64, err error) {
+	if c.writes.active == 0 && c.phase == connected && c.tx.fitsAtOnce(total) {
+		n, err = c.write(bufs, total) // which keeps the lock throughout
+		c.unlock()
+		return n, err
 	}
-	n, err := c.write(bufs, left)
-	c.unlock()
+	c.excludeWriters()
+	n, err = c.write(bufs, total)
+	c.admitWriters()
 	return n, err
 }
 
-// fitsAtOnce reports whether n bytes can be written without letting go of the lock.
-func (c *Conn) fitsAtOnce(n int) bool {
-	tx := &c.tx
-	if c.phase != connected || n > smallSlot-wire.HeaderSize || uint64(n) > tx.limit-tx.written {
-		return false
-	}
-	if tx.open.len > 0 {
-		return tx.open.len+n <= tx.open.room
-	}
-	return tx.credit.slots >= 2 && tx.canOpen() && wire.HeaderSize+n <= tx.credit.nextSize()
-}
-
-// writeInTurn is write with other writers kept out. It unlocks c.
-func (c *Conn) writeInTurn(bufs [][]byte, left int) (int64, error) {
+// excludeWriters keeps other writes out while this one drops the lock.
+func (c *Conn) excludeWriters() {
 	if !c.writeMu.TryLock() {
 		c.mu.Unlock()
 		c.writeMu.Lock()
-		c.lock()
+		c.mu.Lock()
 	}
-	c.tx.owned = true
-	n, err := c.write(bufs, left)
-	c.tx.owned = false
-	c.unlock()
-	c.writeMu.Unlock()
-	return n, err
+	c.writes.active++
 }
 
+// admitWriters undoes excludeWriters, and releases the lock.
+func (c *Conn) admitWriters() {
+	c.writes.active--
+	c.unlock()
+	c.writeMu.Unlock()
+}
+
+// write copies bufs, which have left bytes in all, into frames.
 func (c *Conn) write(bufs [][]byte, left int) (int64, error) {
-	c.attn.visit()
-	tx := &c.tx
 	if err := c.writeErr(); err != nil || left == 0 {
 		return 0, err
 	}
-	start, wasHeld := tx.written, tx.hold
-	small := left < max(tx.credit.nextSize()/2, smallSlot-wire.HeaderSize)
-	tx.hold = false
+	c.member.NoteWrite()
+	c.reads.replyExpected = true
+	start, small := c.tx.written, c.tx.startWrite(left)
 	for _, p := range bufs {
 		for len(p) > 0 {
 			n := c.fill(p, left, small)
-			p, left = p[n:], left-n
-			if left == 0 {
+			if p, left = p[n:], left-n; left == 0 {
 				break
 			}
 			if n == 0 {
-				c.stall()
+				c.awaitRoom()
 			}
 			if err := c.writeErr(); err != nil {
-				return int64(tx.written - start), err
+				return int64(c.tx.written - start), err
 			}
 		}
 	}
 	if small {
-		tx.burst++
-		tx.hold = tx.asked && tx.open.len > 0
-		if tx.hold && !wasHeld {
-			c.pump(true) // the answer may be here already
-		}
+		c.tx.endSmallWrite()
 	}
-	return int64(tx.written - start), nil
+	return int64(c.tx.written - start), nil
 }
 
 func (c *Conn) writeErr() error {
 	switch {
-	case c.end.local != stillOpen:
+	case !c.closer.inUse():
 		return net.ErrClosed
-	case c.tx.deadline.passed:
+	case c.writes.deadline.Passed():
 		return os.ErrDeadlineExceeded
-	case c.tx.fin != notWanted, c.end.peer == closed, c.end.peer == shutDown:
+	case c.closer.state != writable, c.closer.peerClosedInOrder():
 		return syscall.EPIPE
 	case c.phase == finished:
 		return c.report()
@@ -99,52 +102,44 @@ func (c *Conn) writeErr() error {
 	return nil
 }
 
-// stall waits for whatever fill lacked.
-func (c *Conn) stall() {
-	if c.tx.credit.slots < 2 || c.tx.written == c.tx.limit {
-		c.tx.starved = c.tx.credit.slots < 2
+// awaitRoom waits for credit, for a buffer, or for room in the send queue.
+func (c *Conn) awaitRoom() {
+	if c.tx.noteStall() {
 		c.stats.Stalls++
 		metrics.stalls.Add(1)
 	}
-	c.await(&c.tx.wait)
+	c.member.Wait(context.Background(), &c.writes.ready, &c.writes.spins)
 }
 
-// fill copies a start of p into the open frame and returns its length, which
-// is zero if credit or buffers are lacking. The write has left bytes to go,
-// p's among them.
+// fill copies a start of p into the open frame and returns its length, which is
+// zero if there is no room. The write has left bytes to go, p's among them.
 func (c *Conn) fill(p []byte, left int, small bool) int {
-	tx, f := &c.tx, &c.tx.open
-	if c.phase != connected || tx.written == tx.limit {
+	if c.phase != connected {
 		return 0
 	}
-	if f.len == 0 {
-		if small && tx.asked {
-			left = largeSlot // more writes will join this one
-		}
-		if tx.credit.slots < 2 || !c.openFrame(wire.HeaderSize+min(left, largeSlot)) {
-			return 0
-		}
-	}
-	n := min(len(p), f.room-f.len, int(tx.limit-tx.written))
-	c.move(f.buf[f.len:], p[:n], &tx.filling)
-	f.len += n
-	tx.written += uint64(n)
-	if f.len == f.room && c.phase == connected {
-		large := f.borrowed
-		c.seal(wire.Data, 0)
-		if large {
-			c.pump(false) // the device sends this one while the next is copied
-		}
+	n := c.copyFor(&c.writes, c.tx.reserve(left, small), p)
+	if c.tx.commit(n); n > 0 && c.tx.isFull() && c.phase == connected {
+		c.sendFullFrame()
 	}
 	return n
 }
 
+// sendFullFrame seals the open frame. If that is large, it goes to the device at
+// once, which can then send it while the next is being filled.
+func (c *Conn) sendFullFrame() {
+	large := c.tx.open.large
+	if c.seal(wire.Data, 0); large {
+		c.flush()
+		if c.writes.active > 0 { // otherwise another write could cut into this one
+			c.member.Poll() // for the slot before it, which is still in the cache
+		}
+	}
+}
+
 // CloseWrite ends the stream to the peer, behind all that was written.
 func (c *Conn) CloseWrite() error {
-	return c.whileOpen(func() {
-		if c.tx.fin == notWanted {
-			c.tx.fin = wanted
-			c.wake(&c.tx.wait)
-		}
+	return c.whileInUse(func() {
+		c.closer.closeWrite()
+		c.writes.ready.Wake()
 	})
 }

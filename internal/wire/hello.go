@@ -59,7 +59,7 @@ type Hello struct {
 	// dials one of its host's other addresses in its place.
 	Loopback netip.Addr
 
-	Beacon fabric.Beacon
+	Beacon fabric.ProbeTarget
 }
 
 // Marshal returns the encoding of h.
@@ -100,7 +100,7 @@ func ParseHello(b []byte) (Hello, error) {
 		Slots:    int(binary.BigEndian.Uint16(b[12:])),
 		SlotSize: int(slotSize),
 		Limit:    int(limit),
-		Beacon:   fabric.Beacon{Key: binary.BigEndian.Uint32(b[40:]), Addr: binary.BigEndian.Uint64(b[44:])},
+		Beacon:   fabric.ProbeTarget{Key: binary.BigEndian.Uint32(b[40:]), Addr: binary.BigEndian.Uint64(b[44:])},
 	}
 	if ip := netip.AddrFrom16([16]byte(b[24:])); !ip.IsUnspecified() {
 		h.Loopback = ip.Unmap()

@@ -30,7 +30,7 @@ var goldenHellos = map[string]Hello{
 	},
 	"52444d4e 01 34 00 00 00000001 0400 0000 01000000 04000000 00000000000000000000000000000001 00000a0b 00007f0000001000": {
 		Version: 1, Features: RemoteMemory, Slots: MaxSlots, SlotSize: MaxSlotSize, Limit: MaxWindow, Loopback: netip.IPv6Loopback(),
-		Beacon: fabric.Beacon{Key: 0xa0b, Addr: 0x7f0000001000},
+		Beacon: fabric.ProbeTarget{Key: 0xa0b, Addr: 0x7f0000001000},
 	},
 }
 

@@ -1,4 +1,4 @@
-package stream
+package onesided
 
 import (
 	"context"
@@ -15,9 +15,9 @@ import (
 	"github.com/rdmanet/rdmanet/internal/pages"
 )
 
-// unpinPatience is how long memory waits to fall out of use before it is
+// WithdrawTimeout is how long memory waits to fall out of use before it is
 // withdrawn regardless.
-const unpinPatience = time.Second
+const WithdrawTimeout = time.Second
 
 var errRegionClosed = fmt.Errorf("the region is closed: %w", net.ErrClosed)
 
@@ -73,20 +73,20 @@ func (r *Region) Close() error {
 
 // A pin is the registration of a region, or of a part of it, on one connection.
 type pin struct {
-	m      *memory
+	m      *Memory
 	region *Region
 	reg    fabric.Registration
-	close  func() error // deregisters, once; called without Conn.mu
+	close  func() error // deregisters, once; called without the connection's lock
 
-	// Conn.mu guards these.
-	export  *Export // nil if the pin serves local transfers
-	chunks  int     // in flight
-	dropped bool    // no more may start
-	orphan  bool    // the last chunk to complete closes the pin
+	// The connection's lock guards these.
+	export        *Export // nil if the pin serves local transfers
+	chunks        int     // in flight
+	dropped       bool    // no more may start
+	closeWhenIdle bool    // the last chunk to complete closes the pin
 }
 
 // pin registers mem, which is part of r. It drops the lock meanwhile.
-func (m *memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) {
+func (m *Memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) {
 	if m.err != nil {
 		return nil, m.err
 	}
@@ -94,14 +94,14 @@ func (m *memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) 
 	p.close = sync.OnceValue(p.deregister)
 	m.pins[p] = struct{}{}
 	var err error
-	m.c.unlocked(func() {
+	m.link.Host.Unlocked(func() {
 		r.life.RLock()
 		defer r.life.RUnlock()
 		if r.closed {
 			err = errRegionClosed
 			return
 		}
-		if p.reg, err = m.c.ep.Register(mem, access); err == nil {
+		if p.reg, err = m.link.Register(mem, access); err == nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.pins[p] = struct{}{}
@@ -121,26 +121,26 @@ func (m *memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) 
 
 // drop takes p out of use and closes it.
 func (p *pin) drop() error {
-	m, c := p.m, p.m.c
-	ctx, cancel := context.WithTimeout(context.Background(), unpinPatience)
+	m := p.m
+	ctx, cancel := context.WithTimeout(context.Background(), WithdrawTimeout)
 	defer cancel()
-	c.lock()
+	m.lock()
 	p.dropped = true
 	m.failJobs(errRegionClosed, func(op *Op) bool { return op.pin == p })
 	if p.export != nil {
 		m.revoke(p.export)
 	}
 	for (p.chunks > 0 || p.export != nil && p.export.mayBeInUse()) && ctx.Err() == nil {
-		c.awaitContext(ctx, &c.events)
+		m.awaitChange(ctx)
 	}
 	if p.chunks > 0 {
 		// Left running, a write could carry the region's wiped pages to the peer.
-		c.fail(fabric.Failure(syscall.ECONNABORTED, "a region was closed during a transfer that did not end"))
+		m.link.Host.Abort(fabric.Failure(syscall.ECONNABORTED, "a region was closed during a transfer that did not end"))
 		for p.chunks > 0 {
-			c.park(&c.events)
+			m.awaitChange(context.Background())
 		}
 	}
-	c.unlock()
+	m.unlock()
 	return p.close()
 }
 
@@ -151,8 +151,8 @@ func (p *pin) deregister() error {
 	p.region.mu.Unlock()
 
 	m := p.m
-	m.c.lock()
-	defer m.c.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	delete(m.pins, p)
 	if m.local[p.region] == p {
 		delete(m.local, p.region)

@@ -1,4 +1,4 @@
-package stream
+package onesided
 
 import (
 	"cmp"
@@ -6,10 +6,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"syscall"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/wire"
 )
@@ -22,22 +24,33 @@ import (
 const announceTimeout = 10 * time.Second
 
 var (
-	errNoRemoteMemory = fmt.Errorf("%w: both ends must set Config.RemoteMemory", errors.ErrUnsupported)
-	errNoAtomics      = fmt.Errorf("%w: this connection's devices have no atomics", errors.ErrUnsupported)
-	errUnknownToken   = fabric.Failure(syscall.EACCES, "the token is revoked, damaged, or from another connection")
-	errRevoked        = fabric.Failure(syscall.EACCES, "the grant has been revoked")
+	errNoAtomics    = fmt.Errorf("%w: this connection's devices have no atomics", errors.ErrUnsupported)
+	errUnknownToken = fabric.Failure(syscall.EACCES, "the token is revoked, damaged, or from another connection")
+	errRevoked      = fabric.Failure(syscall.EACCES, "the grant has been revoked")
 )
 
-// An Export is memory that this end has opened to the peer. Conn.mu guards it.
+// An exportState is how far an export has got.
+//
+//	shared ─▶ revokeQueued ─▶ revokeSent ─▶ released
+type exportState uint8
+
+const (
+	shared exportState = iota
+	revokeQueued
+	revokeSent
+	released // the peer has stopped using it
+)
+
+// An Export is memory that this end has opened to the peer. The connection's lock
+// guards it.
 type Export struct {
-	pin      *pin
-	window   wire.Window
-	noted    bool
-	revoke   progress
-	released bool
+	pin    *pin
+	window wire.Window
+	state  exportState
+	noted  bool // the peer has confirmed that it knows of the export
 }
 
-// An imported is memory that the peer has opened to this end. Conn.mu guards it.
+// An imported is memory that the peer has opened to this end. The connection's lock guards it.
 type imported struct {
 	wire.Window
 	chunks  int // in flight
@@ -51,33 +64,21 @@ type notice struct {
 	export *Export // for Export and Revoke
 }
 
-// usable returns the connection's remote memory, or why it has none.
-func (c *Conn) usable() (*memory, error) {
-	if c.mem == nil {
-		return nil, errNoRemoteMemory
-	}
-	return c.mem, c.mem.err
-}
-
 // Export opens r to the peer. It returns once the peer has noted it, so that
 // the token is good however it gets there.
-func (c *Conn) Export(r *Region, access fabric.Access) (*Export, error) {
-	c.lock()
-	x, err := c.export(r, access)
-	c.unlock()
+func (m *Memory) Export(r *Region, access fabric.Access) (*Export, error) {
+	m.lock()
+	x, err := m.export(r, access)
+	m.unlock()
 	if err != nil && x != nil {
 		return nil, cmp.Or(x.pin.drop(), err)
 	}
 	return x, err
 }
 
-func (c *Conn) export(r *Region, access fabric.Access) (*Export, error) {
-	m, err := c.usable()
-	if err != nil {
-		return nil, err
-	}
+func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 	granted := access
-	if c.features&wire.Atomics == 0 {
+	if !m.link.Atomics {
 		granted &^= fabric.RemoteAtomic
 	}
 	p, err := m.pin(r, r.mem, granted)
@@ -90,7 +91,7 @@ func (c *Conn) export(r *Region, access fabric.Access) (*Export, error) {
 	}
 	_, _ = rand.Read(x.window.Token[:]) // never fails
 	p.export, m.exports[x.window.Token] = x, x
-	m.notices.push(notice{wire.Export, x.window.Token, x})
+	m.notices.Push(notice{wire.Export, x.window.Token, x})
 
 	ctx, cancel := context.WithTimeout(context.Background(), announceTimeout)
 	defer cancel()
@@ -101,7 +102,7 @@ func (c *Conn) export(r *Region, access fabric.Access) (*Export, error) {
 		if ctx.Err() != nil {
 			return x, os.ErrDeadlineExceeded
 		}
-		c.awaitContext(ctx, &c.events)
+		m.awaitChange(ctx)
 	}
 	return x, nil
 }
@@ -118,38 +119,34 @@ func (x *Export) Close() error { return x.pin.drop() }
 func (x *Export) mayBeInUse() bool {
 	m := x.pin.m
 	neverKnown := !x.noted && m.err != nil
-	return !x.released && !neverKnown && m.c.phase != finished && m.c.end.peer != shutDown
+	return x.state != released && !neverKnown && !m.peerIdle
 }
 
-func (m *memory) revoke(x *Export) {
-	if x.revoke == notWanted {
-		x.revoke = wanted
-		m.notices.push(notice{wire.Revoke, x.window.Token, x})
+func (m *Memory) revoke(x *Export) {
+	if x.state == shared {
+		x.state = revokeQueued
+		m.notices.Push(notice{wire.Revoke, x.window.Token, x})
 	}
 }
 
 // A Remote is a handle on memory that the peer has exported.
 type Remote struct {
-	conn     *Conn
+	m        *Memory
 	window   *imported
-	deadline deadline // Conn.mu guards it
+	deadline deadline.Deadline // The connection's lock guards it
 }
 
 // Import returns a handle on the export with the given token.
-func (c *Conn) Import(token []byte) (*Remote, error) {
+func (m *Memory) Import(token []byte) (*Remote, error) {
 	if len(token) != wire.TokenSize {
 		return nil, fabric.Failure(syscall.EINVAL, fmt.Sprintf("a token has %d bytes, not %d", wire.TokenSize, len(token)))
 	}
-	if c.mem == nil {
-		return nil, errNoRemoteMemory
-	}
-	c.mem.setup.Lock()
-	defer c.mem.setup.Unlock()
-	c.lock()
-	defer c.unlock()
-	m, err := c.usable()
-	if err != nil {
-		return nil, err
+	m.setup.Lock()
+	defer m.setup.Unlock()
+	m.lock()
+	defer m.unlock()
+	if m.err != nil {
+		return nil, m.err
 	}
 	w := m.imports[wire.Token(token)]
 	if w == nil || w.revoked {
@@ -158,10 +155,10 @@ func (c *Conn) Import(token []byte) (*Remote, error) {
 	if err := m.makeScratch(); err != nil {
 		return nil, err
 	}
-	r := &Remote{conn: c, window: w}
-	r.deadline.onPass = func() {
+	r := &Remote{m: m, window: w}
+	r.deadline.Init(m.link.Lock, func() {
 		m.failJobs(os.ErrDeadlineExceeded, func(op *Op) bool { return op.Remote == r })
-	}
+	})
 	return r, nil
 }
 
@@ -170,29 +167,36 @@ func (r *Remote) Size() int64 { return r.window.Size }
 
 // SetDeadline sets when operations on r fail.
 func (r *Remote) SetDeadline(t time.Time) error {
-	return r.conn.whileOpen(func() { r.conn.setDeadline(&r.deadline, t) })
+	r.m.lock()
+	defer r.m.unlock()
+	if errors.Is(r.m.err, net.ErrClosed) {
+		return net.ErrClosed
+	}
+	r.deadline.Set(t)
+	return nil
 }
 
-func (m *memory) noticeDue() bool { return m.notices.len > 0 && m.err == nil }
+// NoticeDue reports whether a frame about an export waits to be sent.
+func (m *Memory) NoticeDue() bool { return m.notices.Len() > 0 && m.err == nil }
 
-func (m *memory) sendNotice() {
-	c, n := m.c, m.notices.pop()
-	if n.typ == wire.Export {
-		n.export.window.Put(c.control(wire.WindowSize))
-	} else {
-		copy(c.control(wire.TokenSize), n.token[:])
-	}
-	c.seal(n.typ, 0)
+// TakeNotice writes the body of that frame to the start of buf, which has room
+// for a [wire.Window], and returns its type and length. The caller sends it.
+func (m *Memory) TakeNotice(buf []byte) (wire.Type, int) {
+	n := m.notices.Pop()
 	switch n.typ {
+	case wire.Export:
+		n.export.window.Put(buf)
+		return n.typ, wire.WindowSize
 	case wire.Revoke:
-		n.export.revoke = sent
+		n.export.state = revokeSent
 	case wire.Release:
 		delete(m.imports, n.token)
 	}
+	return n.typ, copy(buf, n.token[:])
 }
 
-// receiveNotice handles a frame about an export. An error is the peer's fault.
-func (m *memory) receiveNotice(typ wire.Type, body []byte) error {
+// ReceiveNotice handles a frame about an export. An error is the peer's fault.
+func (m *Memory) ReceiveNotice(typ wire.Type, body []byte) error {
 	token := wire.Token(body)
 	switch typ {
 	case wire.Export:
@@ -204,14 +208,14 @@ func (m *memory) receiveNotice(typ wire.Type, body []byte) error {
 			return errors.New("export is repeated, or one too many")
 		}
 		m.imports[token] = &imported{Window: w}
-		m.notices.push(notice{typ: wire.Noted, token: token})
+		m.notices.Push(notice{typ: wire.Noted, token: token})
 	case wire.Noted:
 		x := m.exports[token]
 		if x == nil || x.noted {
 			return errors.New("note of an export that awaits none")
 		}
 		x.noted = true
-		m.c.wake(&m.c.events)
+		m.changed.Wake()
 	case wire.Revoke:
 		w := m.imports[token]
 		if w == nil || w.revoked {
@@ -221,18 +225,18 @@ func (m *memory) receiveNotice(typ wire.Type, body []byte) error {
 		m.releaseIfIdle(w)
 	case wire.Release:
 		x := m.exports[token]
-		if x == nil || x.revoke != sent {
+		if x == nil || x.state != revokeSent {
 			return errors.New("release of an export that was not revoked")
 		}
-		x.released = true
+		x.state = released
 		delete(m.exports, token)
-		m.c.wake(&m.c.events)
+		m.changed.Wake()
 	}
 	return nil
 }
 
-func (m *memory) releaseIfIdle(w *imported) {
+func (m *Memory) releaseIfIdle(w *imported) {
 	if w.revoked && w.chunks == 0 {
-		m.notices.push(notice{typ: wire.Release, token: w.Token})
+		m.notices.Push(notice{typ: wire.Release, token: w.Token})
 	}
 }

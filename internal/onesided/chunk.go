@@ -1,22 +1,17 @@
-package stream
+package onesided
 
 import (
-	"cmp"
 	"encoding/binary"
-	"maps"
-	"net"
 	"slices"
-	"sync"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/pages"
-	"github.com/rdmanet/rdmanet/internal/wire"
 )
 
 // One-sided work goes to the device in chunks, from each job in turn, and only
 // so much at once that frames and other jobs never wait long behind it.
 const (
-	workDepth   = 32        // chunks in flight
+	Depth       = 32        // chunks in flight, each a work request
 	workBytes   = 2 << 20   // bytes in flight
 	directChunk = 512 << 10 // of a transfer in place
 
@@ -25,33 +20,8 @@ const (
 	smallScratch  = 1 << 10
 	largeScratch  = 32 << 10
 	scratchSize   = 256 << 10
-	largeScratch0 = workDepth * smallScratch
+	largeScratch0 = Depth * smallScratch
 )
-
-// memory is a connection's remote memory. Conn.mu guards it.
-type memory struct {
-	c     *Conn
-	setup sync.Mutex // held around a registration that must happen once; before Conn.mu
-	err   error      // why no more work can start
-
-	pins    map[*pin]struct{} // all that are not closed
-	local   map[*Region]*pin
-	exports map[wire.Token]*Export
-	imports map[wire.Token]*imported
-	notices queue[notice]
-
-	scratch    []byte // nil before the first Import
-	scratchReg fabric.Registration
-	large      [][]byte // free parts of scratch
-
-	// A running job is in queue, or has a chunk in flight, or both.
-	queue  queue[*Job]
-	chunks [workDepth]chunk
-	free   []uint8 // indices of chunks
-	reads  int     // chunks in flight that count against the read depth
-	bytes  int     // in flight
-	habit  habit   // lent to each job that waits
-}
 
 // A chunk is a work request in flight.
 type chunk struct {
@@ -65,26 +35,15 @@ type chunk struct {
 	old    *uint64 // likewise
 }
 
-func newMemory(c *Conn) *memory {
-	m := &memory{
-		c: c, pins: map[*pin]struct{}{}, local: map[*Region]*pin{},
-		exports: map[wire.Token]*Export{}, imports: map[wire.Token]*imported{},
-	}
-	for i := range uint8(workDepth) {
-		m.free = append(m.free, i)
-	}
-	return m
-}
-
 // makeScratch registers the scratch area if need be. m.setup is held. Where
 // the peer must have the right to write to it, that exposes nothing: all that
 // passes through comes from that peer or goes to it.
-func (m *memory) makeScratch() error {
+func (m *Memory) makeScratch() error {
 	if m.scratch != nil {
 		return nil
 	}
 	var access fabric.Access
-	if m.c.info.ExposedSinks {
+	if m.link.Info.ReadsNeedRemoteWrite {
 		access = fabric.RemoteWrite
 	}
 	mem, err := pages.Map(scratchSize)
@@ -92,7 +51,7 @@ func (m *memory) makeScratch() error {
 		return err
 	}
 	var reg fabric.Registration
-	m.c.unlocked(func() { reg, err = m.c.ep.Register(mem, access) })
+	m.link.Host.Unlocked(func() { reg, err = m.link.Register(mem, access) })
 	if err != nil {
 		pages.Unmap(mem)
 		return err
@@ -102,24 +61,24 @@ func (m *memory) makeScratch() error {
 	return nil
 }
 
-// post adds chunks to the batch until no job can go on.
-func (m *memory) post() {
-	for blocked := 0; blocked < m.queue.len && len(m.free) > 0; {
-		j := m.queue.pop()
+// Post adds chunks to the batch until no job can go on.
+func (m *Memory) Post() {
+	for blocked := 0; blocked < m.jobs.Len() && len(m.free) > 0; {
+		j := m.jobs.Pop()
 		j.queued = false
 		if m.step(j) {
 			blocked = 0
 		} else {
 			blocked++
 		}
-		if !j.done && (j.next < len(j.ops) || j.dirty) {
+		if !j.done && (j.next < len(j.ops) || j.unconfirmed) {
 			m.enqueue(j)
 		}
 	}
 }
 
 // step posts the next chunk of j, or ends it, and reports whether it could.
-func (m *memory) step(j *Job) bool {
+func (m *Memory) step(j *Job) bool {
 	if j.next == len(j.ops) {
 		return m.confirmWrites(j)
 	}
@@ -133,7 +92,7 @@ func (m *memory) step(j *Job) bool {
 		op.fence, j.fenced = false, j.begun
 	}
 	if j.fenced&overtakes != 0 {
-		return j.dirty && m.confirmWrites(j) // and wait until the job is quiet
+		return j.unconfirmed && m.confirmWrites(j) // and wait until the job is quiet
 	}
 	rest := op.Buf[j.offset:]
 	if kind != writes && !m.canRead() || len(rest) > smallScratch && m.bytes >= workBytes {
@@ -164,7 +123,7 @@ func (m *memory) step(j *Job) bool {
 	}
 	ch.window.chunks++
 	m.launch(ch, fabric.Send{
-		Op: op.Kind, Key: key, Inline: kind == writes && len(ch.buf) <= m.c.info.MaxInline,
+		Op: op.Kind, Key: key, Inline: kind == writes && len(ch.buf) <= m.link.Info.MaxInline,
 		RemoteKey: ch.window.Key, Addr: ch.window.Addr + uint64(op.Off) + uint64(j.offset),
 		Operand: op.Operand, Swap: op.Swap,
 	})
@@ -176,20 +135,20 @@ func (m *memory) step(j *Job) bool {
 }
 
 // canRead reports whether a read fits the depth and leaves room for a probe.
-func (m *memory) canRead() bool {
-	return m.c.readsOut() < m.c.info.ReadDepth && m.reads < max(1, m.c.info.ReadDepth-1)
+func (m *Memory) canRead() bool {
+	return m.reads+m.link.Host.ProbesInFlight() < m.link.Info.ReadDepth && m.reads < max(1, m.link.Info.ReadDepth-1)
 }
 
 // confirmWrites posts a probe, whose answer proves that j's writes are in place.
-func (m *memory) confirmWrites(j *Job) bool {
+func (m *Memory) confirmWrites(j *Job) bool {
 	if !m.canRead() {
 		return false
 	}
-	m.launch(chunk{job: j, isRead: true, buf: m.c.probeRead.Buf}, m.c.probeRead)
+	m.launch(chunk{job: j, isRead: true, buf: m.link.Probe.Buf}, m.link.Probe)
 	return true
 }
 
-func (m *memory) launch(ch chunk, s fabric.Send) {
+func (m *Memory) launch(ch chunk, s fabric.Send) {
 	i := m.free[len(m.free)-1]
 	m.free = m.free[:len(m.free)-1]
 	m.chunks[i] = ch
@@ -198,13 +157,14 @@ func (m *memory) launch(ch chunk, s fabric.Send) {
 		m.reads++
 	}
 	ch.job.chunks++
-	ch.job.dirty = !ch.isRead
-	s.ID, s.Buf, s.Signaled = idWork|uint64(i), ch.buf, true
-	m.c.batch.Sends = append(m.c.batch.Sends, s)
+	ch.job.unconfirmed = !ch.isRead
+	s.ID, s.Buf, s.Signaled = m.link.FirstID+uint64(i), ch.buf, true
+	m.link.Batch.Sends = append(m.link.Batch.Sends, s)
 }
 
-// complete handles the success of chunk i.
-func (m *memory) complete(i uint64) {
+// Complete handles the success of the work request with the given ID.
+func (m *Memory) Complete(id uint64) {
+	i := id - m.link.FirstID
 	ch := m.chunks[i]
 	m.chunks[i] = chunk{}
 	m.free = append(m.free, uint8(i))
@@ -225,45 +185,17 @@ func (m *memory) complete(i uint64) {
 	}
 	if p := ch.pin; p != nil {
 		if p.chunks--; p.chunks == 0 && p.dropped {
-			m.c.wake(&m.c.events)
-		} else if p.chunks == 0 && p.orphan {
+			m.changed.Wake()
+		} else if p.chunks == 0 && p.closeWhenIdle {
 			go p.close() //nolint:errcheck // its job has already failed, and nobody is left to tell
 		}
 	}
 	if j := ch.job; j != nil {
-		if j.chunks--; j.chunks == 0 && !j.dirty {
+		if j.chunks--; j.chunks == 0 && !j.unconfirmed {
 			j.begun, j.fenced = 0, 0
 			if j.next == len(j.ops) {
 				m.finish(j, nil)
 			}
-		}
-	}
-}
-
-// stop fails all work, now and from now on.
-func (m *memory) stop(err error) {
-	if m.err = cmp.Or(m.err, err); m.c.end.local != stillOpen {
-		m.err = net.ErrClosed
-	}
-	m.failJobs(m.err, func(*Op) bool { return true })
-}
-
-// release runs once the device has stopped. It returns a function that, without
-// the lock, undoes every registration.
-func (m *memory) release() func() {
-	pins := slices.Collect(maps.Keys(m.pins))
-	for _, p := range pins {
-		p.chunks = 0
-	}
-	m.c.wake(&m.c.events)
-	return func() {
-		// With the queue pair gone, a failure here exposes nothing.
-		for _, p := range pins {
-			_ = p.close()
-		}
-		if m.scratch != nil {
-			_ = m.scratchReg.Close()
-			pages.Unmap(m.scratch)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package stream
+package onesided
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/wire"
+	"github.com/rdmanet/rdmanet/internal/poller"
 )
 
 // An Op is one operation on remote memory.
@@ -25,9 +25,9 @@ type Op struct {
 	Operand, Swap uint64
 	Old           *uint64 // gets an atomic's result, unless nil
 
-	fence bool // takes effect after all earlier ones, as do all later ones
-	pin   *pin // of Region, while the job runs
-	own   bool // pin serves this operation alone
+	fence   bool // takes effect after all earlier ones, as do all later ones
+	pin     *pin // of Region, while the job runs
+	ownsPin bool // pin serves this operation alone
 }
 
 // kinds is a set of kinds of operation.
@@ -59,7 +59,7 @@ func (op *Op) check() error {
 		size = 8
 	}
 	switch {
-	case kind == atomics && op.Remote.conn.features&wire.Atomics == 0:
+	case kind == atomics && !op.Remote.m.link.Atomics:
 		return errNoAtomics
 	case w.Access&needs == 0:
 		return fabric.Failure(syscall.EACCES, "the grant does not allow this operation")
@@ -79,18 +79,18 @@ type Job struct {
 	fence  bool // for the next Add
 	direct bool // some operation has a Region
 
-	// From Start to the end of Wait, Conn.mu guards the whole job.
-	m      *memory
-	next   int   // ops before this one are posted
-	offset int   // as is this much of that one
-	chunks int   // in flight
-	dirty  bool  // a write has been posted, and no read behind it
-	begun  kinds // posted since the job was last quiet
-	fenced kinds // those of them that are behind a fence
-	queued bool  // in memory.queue
-	done   bool
-	err    error
-	wait   waitq
+	// From Start to the end of Wait, The connection's lock guards the whole job.
+	m           *Memory
+	next        int   // ops before this one are posted
+	offset      int   // as is this much of that one
+	chunks      int   // in flight
+	unconfirmed bool  // a write has been posted, and no read behind it
+	begun       kinds // posted since the job was last quiet
+	fenced      kinds // those of them that are behind a fence
+	queued      bool  // in Memory.jobs
+	done        bool
+	err         error
+	finished    poller.Cond
 }
 
 // Add appends op, unless it is sure to fail.
@@ -115,12 +115,10 @@ func (j *Job) Start() {
 	if len(j.ops) == 0 {
 		return
 	}
-	c := j.ops[0].Remote.conn
-	c.lock()
-	defer c.unlock()
-	c.attn.visit()
-	m := c.mem
-	j.m, j.wait.L = m, &c.mu
+	m := j.ops[0].Remote.m
+	m.lock()
+	defer m.unlock()
+	j.m = m
 	if j.direct {
 		j.err = m.pinAll(j.ops)
 	}
@@ -138,25 +136,23 @@ func (j *Job) Wait(ctx context.Context) error {
 		j.Reset()
 		return nil
 	}
-	m, c := j.m, j.m.c
-	c.lock()
-	j.wait.habit = m.habit
+	m := j.m
+	m.lock()
 	for !j.done && ctx.Err() == nil {
-		c.awaitContext(ctx, &j.wait)
+		m.link.Member.Wait(ctx, &j.finished, &m.jobSpins)
 	}
-	m.habit = j.wait.habit
 	if !j.done {
 		m.finish(j, ctx.Err())
 	}
 	var idle []*pin
 	for i := range j.ops {
-		if op := &j.ops[i]; op.own {
-			if op.pin.orphan = op.pin.chunks > 0; !op.pin.orphan {
+		if op := &j.ops[i]; op.ownsPin {
+			if op.pin.closeWhenIdle = op.pin.chunks > 0; !op.pin.closeWhenIdle {
 				idle = append(idle, op.pin)
 			}
 		}
 	}
-	c.unlock()
+	m.unlock()
 
 	err := j.err
 	for _, p := range idle {
@@ -172,20 +168,20 @@ func (j *Job) Wait(ctx context.Context) error {
 func (j *Job) Reset() {
 	clear(j.ops)
 	j.ops, j.fence, j.direct = j.ops[:0], false, false
-	j.m, j.next, j.offset, j.chunks, j.dirty, j.begun, j.fenced = nil, 0, 0, 0, false, 0, 0
+	j.m, j.next, j.offset, j.chunks, j.unconfirmed, j.begun, j.fenced = nil, 0, 0, 0, false, 0, 0
 	j.done, j.err = false, nil
 }
 
 // pinAll registers the regions of ops. It may drop the lock.
-func (m *memory) pinAll(ops []Op) (err error) {
+func (m *Memory) pinAll(ops []Op) (err error) {
 	for i := range ops {
 		switch op := &ops[i]; {
 		case op.Region == nil:
-		case op.Kind == fabric.OpRead && m.c.info.ExposedSinks:
+		case op.Kind == fabric.OpRead && m.link.Info.ReadsNeedRemoteWrite:
 			// The peer learns this key and may write with it, so it covers
 			// only these bytes, and only for this operation.
 			op.pin, err = m.pin(op.Region, op.Buf, fabric.RemoteWrite)
-			op.own = err == nil
+			op.ownsPin = err == nil
 		default:
 			op.pin, err = m.pinLocal(op.Region)
 		}
@@ -197,11 +193,11 @@ func (m *memory) pinAll(ops []Op) (err error) {
 }
 
 // pinLocal returns the lasting registration of r, which gives the peer no rights.
-func (m *memory) pinLocal(r *Region) (*pin, error) {
+func (m *Memory) pinLocal(r *Region) (*pin, error) {
 	if p := m.local[r]; p != nil {
 		return p, nil
 	}
-	m.c.unlocked(m.setup.Lock)
+	m.link.Host.Unlocked(m.setup.Lock)
 	defer m.setup.Unlock()
 	if p := m.local[r]; p != nil {
 		return p, nil
@@ -214,13 +210,13 @@ func (m *memory) pinLocal(r *Region) (*pin, error) {
 }
 
 // admit queues j, unless it cannot succeed.
-func (m *memory) admit(j *Job) error {
+func (m *Memory) admit(j *Job) error {
 	if m.err != nil {
 		return m.err
 	}
 	for i := range j.ops {
 		switch op := &j.ops[i]; {
-		case op.Remote.deadline.passed:
+		case op.Remote.deadline.Passed():
 			return os.ErrDeadlineExceeded
 		case op.Remote.window.revoked:
 			return errRevoked
@@ -232,21 +228,21 @@ func (m *memory) admit(j *Job) error {
 	return nil
 }
 
-func (m *memory) enqueue(j *Job) {
+func (m *Memory) enqueue(j *Job) {
 	if !j.queued {
 		j.queued = true
-		m.queue.push(j)
+		m.jobs.Push(j)
 	}
 }
 
 // finish ends j. Chunks that are still in flight lose their tie to it.
-func (m *memory) finish(j *Job, err error) {
+func (m *Memory) finish(j *Job, err error) {
 	j.done, j.err = true, err
 	if j.queued {
 		j.queued = false
-		for range m.queue.len {
-			if other := m.queue.pop(); other != j {
-				m.queue.push(other)
+		for range m.jobs.Len() {
+			if other := m.jobs.Pop(); other != j {
+				m.jobs.Push(other)
 			}
 		}
 	}
@@ -256,14 +252,14 @@ func (m *memory) finish(j *Job, err error) {
 			j.chunks--
 		}
 	}
-	m.c.wake(&j.wait)
+	j.finished.Wake()
 }
 
 // failJobs ends every running job that has a matching operation.
-func (m *memory) failJobs(err error, match func(*Op) bool) {
+func (m *Memory) failJobs(err error, match func(*Op) bool) {
 	var jobs []*Job
-	for i := range m.queue.len {
-		jobs = append(jobs, *m.queue.at(i))
+	for i := range m.jobs.Len() {
+		jobs = append(jobs, *m.jobs.At(i))
 	}
 	for i := range m.chunks {
 		if j := m.chunks[i].job; j != nil {

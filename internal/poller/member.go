@@ -1,0 +1,124 @@
+package poller
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/fabric"
+)
+
+// A Handler is a connection as its poller sees it. Both methods are called with
+// the connection's lock held, and must not wait.
+type Handler interface {
+	// Complete handles completions, oldest first. It must not keep the slice.
+	Complete(done []fabric.Completion)
+
+	// Flush posts whatever has come due.
+	Flush()
+}
+
+// MemberConfig describes a connection to its poller.
+type MemberConfig struct {
+	Lock    *sync.Mutex
+	Handler Handler
+	Depth   int // the most work requests that it has outstanding
+
+	// Spin is how long its callers poll before they sleep. Zero leaves that to
+	// the poller, and a negative value means that nobody spins for its sake.
+	Spin time.Duration
+}
+
+// A Member is one connection's place in a poller.
+type Member struct {
+	// These never change.
+	poller  *Poller
+	mu      *sync.Mutex
+	handler Handler
+	depth   int
+	spin    time.Duration
+	tag     uint64
+
+	arms atomic.Uint64
+
+	// mu guards these.
+	watched      bool
+	writes       uint32
+	polls, parks uint64
+}
+
+// Join adds a connection. It must call Leave in the end.
+func (p *Poller) Join(cfg MemberConfig) *Member {
+	m := &Member{poller: p, mu: cfg.Lock, handler: cfg.Handler, depth: cfg.Depth, spin: cfg.Spin}
+	p.members.add(m)
+	p.attend()
+	return m
+}
+
+// Leave ends the delivery of completions, apart from any that are already on their
+// way to the handler.
+func (m *Member) Leave() { m.poller.members.remove(m) }
+
+// Tag is what the ID of each of the member's work requests must have above OwnBits.
+func (m *Member) Tag() uint64 { return m.tag }
+
+func (m *Member) deliver(done []fabric.Completion) {
+	m.mu.Lock()
+	m.handler.Complete(done)
+	m.mu.Unlock()
+}
+
+// Drain returns once every completion that is in the queue now has been handled.
+// The lock is held, and is released meanwhile.
+func (m *Member) Drain() {
+	m.mu.Unlock()
+	m.poller.drain()
+	m.mu.Lock()
+}
+
+// Poll looks at the queue once, unless somebody else is responsible for it. The
+// lock is held, and may be released meanwhile.
+func (m *Member) Poll() {
+	p := m.poller
+	if p.state.Load() != 0 || !p.pollMu.TryLock() {
+		return
+	}
+	m.polls++
+	m.mu.Unlock()
+	p.pollLocked(false, 0)
+	p.pollMu.Unlock()
+	p.noteCallerPolled()
+	m.mu.Lock()
+}
+
+// Watch says whether a completion must be handled promptly although no caller
+// waits for it. The lock is held.
+func (m *Member) Watch(on bool) {
+	if on != m.watched {
+		m.setWatched(on)
+	}
+}
+
+func (m *Member) setWatched(on bool) {
+	if m.watched = on; on {
+		m.poller.waiters.Add(1)
+		m.poller.attend()
+	} else {
+		m.poller.waiters.Add(-1)
+	}
+}
+
+// NoteWrite says that the application has written to the connection. If that
+// happens during another caller's spin, that caller was waiting for a goroutine
+// of this process, which the spin may have delayed. The lock is held.
+func (m *Member) NoteWrite() { m.writes++ }
+
+// Stats counts what a poller has done for one member.
+type Stats struct {
+	Polls uint64 // by the member's own callers
+	Parks uint64 // times that one of them went to sleep
+	Arms  uint64 // requests for an interrupt, when its completion had been the latest
+}
+
+// Stats returns the counts so far. The lock is held.
+func (m *Member) Stats() Stats { return Stats{m.polls, m.parks, m.arms.Load()} }

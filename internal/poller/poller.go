@@ -1,0 +1,182 @@
+// Package poller takes completions from a queue that many connections share, and
+// hands each to its connection. It is the only place that spins, asks for an
+// interrupt, or puts a caller to sleep.
+//
+// At any moment at least one of these is responsible for the queue:
+//
+//   - The device, when the queue is armed. The next completion calls Ready.
+//   - The background loop, which polls for as long as completions keep coming,
+//     and wakes the callers through Go's scheduler. It ends by arming the queue.
+//   - A spinning caller, who polls for itself because no other caller waits.
+//   - The watchdog timer, after that caller has left and while nobody waits. If
+//     no caller has come back by the time it fires, it has the queue armed.
+package poller
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/fabric"
+)
+
+// pollBatch is the most completions that one poll takes.
+const pollBatch = 64
+
+// The bits of Poller.state, which say who is responsible for the queue.
+const (
+	armed uint32 = 1 << iota
+	loopRunning
+	callerSpinning
+)
+
+// Options configure a poller.
+type Options struct {
+	// Private says that the queue serves one connection and costs nothing to arm.
+	// It is then always armed, and polled only when it has something.
+	Private bool
+
+	// Yield, if set, runs between two polls in place of the calls to Go's
+	// scheduler. A test uses it to let virtual time pass.
+	Yield func()
+}
+
+// A Poller is the consumer of one completion queue.
+type Poller struct {
+	queue   fabric.CompletionQueue
+	opts    Options
+	members memberTable
+	runLoop func() // p.loop, made once so that starting it allocates nothing
+
+	state atomic.Uint32
+
+	// waiters counts the callers that are asleep or have yet to run after being
+	// woken, and the members that have asked to be watched.
+	waiters atomic.Int32
+
+	// callerPolled says that a caller has polled since the flag was last cleared,
+	// and is likely to do so again.
+	callerPolled atomic.Bool
+
+	watchdog watchdog
+	turns    turnTaker
+
+	// loopBackoff belongs to the background loop.
+	loopBackoff Backoff
+
+	// pollMu is held from a poll until its completions have been delivered, which
+	// keeps them in order. It is taken before a member's lock, and guards the rest.
+	pollMu  sync.Mutex
+	request fabric.Poll
+	latest  *Member // got the latest completion
+}
+
+// Of returns the poller of queue. The first call makes it, with opts.
+func Of(queue fabric.CompletionQueue, opts Options) *Poller {
+	return queue.Consumer(func() fabric.Consumer {
+		p := &Poller{queue: queue, opts: opts}
+		size := pollBatch
+		if opts.Private {
+			size /= 4 // there is one of these for each connection
+		}
+		p.request.Done = make([]fabric.Completion, 0, size)
+		p.runLoop = p.loop
+		p.watchdog.onTick = p.checkCallers
+		p.turns.init(opts)
+		return p
+	}).(*Poller)
+}
+
+// A pollResult says what one poll found.
+type pollResult struct {
+	found bool // there were completions
+	more  bool // the queue may hold more
+	spin  bool // the member with the latest completion allows spinning
+}
+
+// poll reads the queue once and delivers what it finds.
+func (p *Poller) poll(arm bool, retries int) pollResult {
+	p.pollMu.Lock()
+	r := p.pollLocked(arm, retries)
+	p.pollMu.Unlock()
+	return r
+}
+
+func (p *Poller) pollLocked(arm bool, retries int) pollResult {
+	p.request.Arm, p.request.Retries = arm, retries
+	p.queue.Poll(&p.request)
+	done := p.request.Done
+	r := pollResult{found: len(done) > 0, more: len(done) == cap(done)}
+	for len(done) > 0 {
+		tag, n := tagOf(done[0].ID), 1
+		for n < len(done) && tagOf(done[n].ID) == tag {
+			n++
+		}
+		if m := p.members.find(tag); m != nil {
+			m.deliver(done[:n])
+			p.latest = m
+		}
+		done = done[n:]
+	}
+	if m := p.latest; m != nil {
+		r.spin = m.spin >= 0
+		if arm && !p.opts.Private {
+			m.arms.Add(1)
+		}
+	}
+	return r
+}
+
+// drain delivers every completion that is in the queue now.
+func (p *Poller) drain() {
+	p.pollMu.Lock()
+	defer p.pollMu.Unlock()
+	// The bound keeps a flood of newer completions from holding up the caller.
+	for left := p.members.totalDepth(); left >= 0; left -= cap(p.request.Done) {
+		if !p.pollLocked(false, 0).more {
+			return
+		}
+	}
+}
+
+// Ready implements [fabric.Consumer].
+func (p *Poller) Ready() {
+	p.state.And(^armed)
+	if p.state.CompareAndSwap(0, loopRunning) {
+		p.loop()
+	}
+}
+
+// attend starts the background loop, unless the queue is armed or being polled.
+// Whoever polls it looks at the count of waiters when it stops.
+func (p *Poller) attend() {
+	if p.state.Load() == 0 && p.state.CompareAndSwap(0, loopRunning) {
+		go p.runLoop()
+	}
+}
+
+// stopPolling gives up role without arming the queue, and sees that another is
+// responsible for it.
+func (p *Poller) stopPolling(role uint32) {
+	switch {
+	case p.state.Add(-role) != 0:
+	case p.waiters.Load() > 0 || p.opts.Private:
+		p.attend()
+	default:
+		p.watchdog.start()
+	}
+}
+
+// checkCallers is the watchdog's work. It reports whether callers are still
+// doing the polling.
+func (p *Poller) checkCallers() bool {
+	if p.callerPolled.Swap(false) && p.state.Load()&(armed|loopRunning) == 0 {
+		return true
+	}
+	p.attend()
+	return false
+}
+
+// maxSpin is how long a spin lasts by default. It is about what it costs to
+// sleep and be woken, so a spin that fails at most doubles the cost of a wait.
+const maxSpin = 50 * time.Microsecond

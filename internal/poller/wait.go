@@ -1,0 +1,168 @@
+package poller
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// callerRetries is how often a spinning caller looks at an empty queue within
+// one call to the transport. That takes a microsecond or two.
+const callerRetries = 64
+
+// A Cond is something that a member's callers wait for. It is like a [sync.Cond],
+// but the queue is polled for as long as anyone waits. The member's lock guards
+// it. The zero value is ready, and may pass to another member while nobody waits.
+type Cond struct {
+	sleepers sync.Cond
+	wakes    uint32 // calls of Wake
+	asleep   bool   // somebody may be waiting on sleepers
+	spinners int
+
+	// signals counts the calls of Wake for spinners, who do not hold the lock.
+	signals atomic.Uint32
+}
+
+// Wake ends every wait on c.
+func (c *Cond) Wake() {
+	c.wakes++
+	if c.spinners > 0 || c.asleep {
+		c.wakeWaiters()
+	}
+}
+
+func (c *Cond) wakeWaiters() {
+	if c.spinners > 0 {
+		c.signals.Add(1)
+	}
+	if c.asleep {
+		c.asleep = false
+		c.sleepers.Broadcast()
+	}
+}
+
+// Wait has the handler flush, and then waits until c is woken or ctx is done. The
+// lock is held, and is released meanwhile. The caller then checks its condition
+// again.
+//
+// b is the record of spins for this kind of wait. If it is nil, the caller does
+// not poll for itself.
+func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) {
+	p, wakes := m.poller, c.wakes
+	if m.handler.Flush(); c.wakes != wakes {
+		return
+	}
+	if b != nil && m.startSpin(b) {
+		if m.spinOn(c, b, ctx.Done()) {
+			return
+		}
+	} else {
+		p.waiters.Add(1)
+	}
+	if c.wakes == wakes {
+		p.attend()
+		m.sleep(ctx, c)
+	}
+	p.waiters.Add(-1)
+}
+
+// startSpin reports whether the caller should poll for itself, and if so makes it
+// the queue's spinning caller. That saves two changes of goroutine for each
+// message. With other waiters the background loop does better, because it lets
+// those that it wakes run at once.
+func (m *Member) startSpin(b *Backoff) bool {
+	p := m.poller
+	wanted := m.spin > 0 || m.spin == 0 && !p.opts.Private && p.waiters.Load() == 0 && b.try()
+	return wanted && p.state.Or(callerSpinning)&callerSpinning == 0
+}
+
+// spinOn polls until c is woken, and reports whether it was. If not, it has added
+// the caller to the waiters.
+func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool) {
+	p, signals, writes := m.poller, c.signals.Load(), m.writes
+	c.spinners++
+	m.mu.Unlock()
+
+	polls, found, contested := uint64(0), false, false
+	start := p.turns.now()
+	for now := start; now-start < m.spinLimit(); now = p.turns.now() {
+		if m.spin > 0 && (now-start > maxSpin || p.waiters.Load() > 0) {
+			p.turns.yield(now)
+		} else {
+			p.turns.yieldIfDue(now)
+		}
+		polls++
+		found = p.poll(false, callerRetries).found
+		if woken = c.signals.Load() != signals; woken || isClosed(cancel) {
+			break
+		}
+		if contested = m.spin == 0 && p.waiters.Load() > 0; contested {
+			break
+		}
+	}
+	if woken {
+		p.noteCallerPolled()
+	} else {
+		p.waiters.Add(1) // before the role is given up, so that the loop takes it over
+	}
+	p.stopPolling(callerSpinning)
+
+	m.mu.Lock()
+	c.spinners--
+	m.polls += polls
+	b.record(woken && found && m.writes == writes)
+	return woken
+}
+
+func (m *Member) spinLimit() time.Duration {
+	if m.spin > 0 {
+		return m.spin
+	}
+	return maxSpin
+}
+
+func (p *Poller) noteCallerPolled() {
+	if !p.callerPolled.Load() { // a load is much cheaper than a store
+		p.callerPolled.Store(true)
+	}
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+// sleep parks the caller until c is woken or ctx is done.
+func (m *Member) sleep(ctx context.Context, c *Cond) {
+	if c.sleepers.L != m.mu {
+		c.sleepers.L = m.mu
+	}
+	m.parks++
+	c.asleep = true
+	if ctx.Done() == nil {
+		c.sleepers.Wait()
+	} else {
+		m.sleepUntilDone(ctx, c)
+	}
+}
+
+func (m *Member) sleepUntilDone(ctx context.Context, c *Cond) {
+	// A call that comes too late must leave c alone, since c may have passed to
+	// another member by then.
+	waiting := true
+	stop := context.AfterFunc(ctx, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if waiting {
+			c.Wake()
+		}
+	})
+	c.sleepers.Wait()
+	waiting = false
+	stop()
+}

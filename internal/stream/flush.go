@@ -1,0 +1,122 @@
+package stream
+
+import "github.com/rdmanet/rdmanet/internal/wire"
+
+// This file decides what is sent next, and hands it to the device.
+
+// flush posts everything that is due and can be sent.
+func (c *Conn) flush() {
+	for again := true; again && c.phase == connected; {
+		c.compose()
+		again = (len(c.batch.Sends) > 0 || len(c.batch.Recvs) > 0) && c.post()
+	}
+	if c.phase == connected && c.closer.done(c.prober.answered) {
+		c.engine.silentHosts.forget(c.info.Remote.Addr())
+		c.finish()
+	}
+	c.member.Watch(c.tx.holding) // the peer's answer must send what is held
+}
+
+// post hands the batch to the device, and reports whether that has freed something
+// that may let more be sent.
+func (c *Conn) post() (again bool) {
+	b := &c.batch
+	c.stats.DeviceCalls++
+	if len(b.Sends) > 0 {
+		c.stats.Doorbells++
+	}
+	err := c.ep.Post(b)
+	b.Recvs, b.Sends = b.Recvs[:0], b.Sends[:0]
+	if again = c.tx.posted(); again {
+		c.writes.ready.Wake()
+	}
+	for i := range b.Done {
+		c.complete(&b.Done[i])
+		again = true
+	}
+	if b.Done = b.Done[:0]; err != nil {
+		c.down(err)
+	}
+	return again
+}
+
+// compose adds to the batch the open frame, then control frames, then probes and
+// one-sided work.
+func (c *Conn) compose() {
+	if c.reads.disabled && !c.reads.copying {
+		c.rx.dropAll()
+	}
+	if !c.writes.copying && c.closer.maySend() {
+		if c.tx.isOpen() && (!c.tx.holding || c.controlDue()) {
+			c.seal(wire.Data, 0)
+		}
+		for more := true; more && c.controlDue() && c.tx.canOpen(); {
+			more = c.sendControl()
+		}
+	}
+	if c.prober.wanted && c.prober.post(&c.batch, c.info.ReadDepth-c.oneSidedReads(), c.engine.clock) {
+		c.schedule()
+	}
+	if c.memory != nil {
+		c.memory.Post()
+	}
+}
+
+// controlDue reports whether there is news that cannot wait for a frame of bytes.
+func (c *Conn) controlDue() bool {
+	return c.rx.grantDue() || c.emptyFrameDue() || c.closer.frameDue() || c.memory != nil && c.memory.NoticeDue()
+}
+
+func (c *Conn) emptyFrameDue() bool { return c.rx.newsDue() || c.tx.credit.recalled > 0 }
+
+// sendControl sends the most urgent control frame, and reports whether another
+// may follow.
+func (c *Conn) sendControl() bool {
+	if c.closer.frameDue() && c.closer.closed() {
+		c.sendEnd() // which may take the last slot, since nothing follows it
+		return false
+	}
+	granting := c.rx.refill()
+	switch {
+	case !granting && !c.tx.credit.hasSpareSlot():
+		return false
+	// The frame of Shutdown releases every export, and a frame can overtake a read.
+	case c.closer.frameDue() && (c.closer.inUse() || c.oneSidedReads() == 0):
+		c.sendEnd()
+	case c.memory != nil && c.memory.NoticeDue():
+		var body [wire.WindowSize]byte
+		t, n := c.memory.TakeNotice(body[:])
+		c.sendFrame(t, 0, body[:n])
+	case granting || c.emptyFrameDue():
+		c.sendFrame(wire.Data, 0, nil)
+	default:
+		return false // a grant is due, but there are no buffers for one
+	}
+	return true
+}
+
+// sendEnd sends the Fin, Close or Reset that is due.
+func (c *Conn) sendEnd() {
+	t, flags := c.closer.takeFrame()
+	if t == wire.Fin {
+		c.sendFrame(t, flags, nil)
+		return
+	}
+	var count [wire.CountSize]byte
+	wire.PutCount(count[:], c.rx.read)
+	c.sendFrame(t, flags, count[:])
+	c.closer.proof = c.prober.want()
+}
+
+// sendFrame adds a control frame to the batch. The caller has checked canOpen.
+func (c *Conn) sendFrame(t wire.Type, flags wire.Flags, body []byte) {
+	c.tx.openControl(body)
+	c.seal(t, flags)
+}
+
+// seal adds the open frame to the batch, with all credit that is worth sending.
+func (c *Conn) seal(t wire.Type, flags wire.Flags) {
+	h := wire.Header{Type: t, Flags: flags}
+	c.rx.addCredit(&h)
+	c.tx.seal(&h)
+}

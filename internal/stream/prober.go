@@ -1,0 +1,94 @@
+package stream
+
+import (
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/fabric"
+)
+
+// An iWARP acceptor can overlook a first frame that comes just as its driver takes
+// over the socket, until more bytes follow. So a dialer that hears nothing sends a
+// few probes, each four times later than the last.
+const (
+	firstNudge = 100 * time.Millisecond
+	lastNudge  = 16 * firstNudge
+)
+
+// A prober finds out whether the peer is there, and whether it has all that was
+// sent. It neither locks nor waits.
+//
+// A probe is an RDMA READ that fetches nothing of use. It needs no credit, the
+// peer's device answers it, and the answer proves that all frames before it have
+// arrived.
+type prober struct {
+	request     fabric.Send
+	keepAlive   time.Duration // the idle time before a probe; zero is never
+	deadTimeout time.Duration // the time without an answer that means death; zero is never
+
+	wanted         bool // a probe waits for room in the queue
+	sent, answered uint64
+	sentAt         time.Duration // of the oldest probe in flight
+
+	heard     bool // a completion has come since lastHeard was set
+	lastHeard time.Duration
+
+	nudgeAt, nudgeGap time.Duration // zero once the acceptor has been heard
+}
+
+func (p *prober) inFlight() int { return int(p.sent - p.answered) }
+
+// want asks for a probe behind all frames sealed so far, and returns the value
+// that answered will have once it is answered.
+func (p *prober) want() uint64 {
+	p.wanted = true
+	return p.sent + 1
+}
+
+// post adds the probe that is wanted to b, if the connection may have that many
+// more reads in flight. It reports whether it has.
+func (p *prober) post(b *fabric.Batch, readsAllowed int, clock clock) bool {
+	if p.inFlight() >= min(maxProbes, readsAllowed) {
+		return false
+	}
+	if p.inFlight() == 0 {
+		p.sentAt = clock.now()
+	}
+	p.wanted = false
+	p.sent++
+	b.Sends = append(b.Sends, p.request)
+	return true
+}
+
+// updateLastHeard dates the latest completions, which the data path only flags.
+func (p *prober) updateLastHeard(now time.Duration) {
+	if p.heard {
+		p.heard, p.lastHeard = false, now
+	}
+}
+
+func (p *prober) startNudging(now time.Duration) { p.nudgeGap, p.nudgeAt = firstNudge, now+firstNudge }
+
+func (p *prober) nudge(now time.Duration) {
+	p.want()
+	if p.nudgeAt, p.nudgeGap = 0, 4*p.nudgeGap; p.nudgeGap <= lastNudge {
+		p.nudgeAt = now + p.nudgeGap
+	}
+}
+
+// keepAliveAt is when the connection will have been idle for long enough to probe,
+// or zero. It is rounded up so that many idle connections share a wake-up.
+func (p *prober) keepAliveAt() time.Duration {
+	if p.keepAlive == 0 || p.wanted || p.inFlight() > 0 {
+		return 0
+	}
+	step := p.keepAlive/16 + 1
+	return (p.lastHeard + p.keepAlive + step).Truncate(step)
+}
+
+// deadAt is when an unanswered probe means that the peer is gone, or zero.
+func (p *prober) deadAt() time.Duration {
+	if p.deadTimeout == 0 || p.inFlight() == 0 && !p.wanted {
+		return 0
+	}
+	return max(p.lastHeard, p.sentAt) + p.deadTimeout
+}

@@ -1,0 +1,133 @@
+package stream
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/fabric"
+)
+
+// This file holds all that happens to a connection because time passes. Times are
+// on the engine's clock, and zero means never.
+
+// A connTimer is the one timer that a connection's slow work shares. It only hands
+// the connection to the sweeper, so that one goroutine does the work of all.
+type connTimer struct {
+	timer *time.Timer
+	at    time.Duration
+
+	listed bool // the sweeper has the connection in its list
+}
+
+func (t *connTimer) stop() {
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+}
+
+// sweepSoon has the next sweep visit c.
+func (c *Conn) sweepSoon() {
+	if !c.timer.listed {
+		c.timer.listed = true
+		c.engine.sweeper.add((*sweptConn)(c))
+	}
+}
+
+// sweptConn is a Conn as the sweeper sees it.
+type sweptConn Conn
+
+func (s *sweptConn) sweep() {
+	c := (*Conn)(s)
+	c.mu.Lock()
+	defer c.unlock()
+	c.timer.listed = false
+	if c.phase == finished {
+		return
+	}
+	c.rx.sweep(c.reads.active > 0)
+	c.sweepIfUnread()
+	if now := c.now(); isDue(c.timer.at, now) {
+		c.timer.at = 0
+		c.expire(now)
+		c.schedule()
+	}
+}
+
+func isDue(at, now time.Duration) bool { return at != 0 && now >= at }
+
+// earliest returns the first of the given times.
+func earliest(times ...time.Duration) (first time.Duration) {
+	for _, at := range times {
+		if at != 0 && (first == 0 || at < first) {
+			first = at
+		}
+	}
+	return first
+}
+
+// giveUpAt is the next time at which the connection stops waiting for something.
+func (c *Conn) giveUpAt() time.Duration {
+	switch c.phase {
+	case connected:
+		return earliest(c.prober.deadAt(), c.closer.timeoutAt(), c.closer.abandonAt())
+	case draining:
+		return c.life.drainBy
+	}
+	return 0
+}
+
+// expire does whatever has come due.
+func (c *Conn) expire(now time.Duration) {
+	// What has been waited for may be lying in the queue, as it is after this
+	// process has been stopped.
+	if isDue(c.giveUpAt(), now) {
+		c.member.Drain()
+	}
+	if c.phase != connected {
+		if isDue(c.life.drainBy, now) {
+			c.finish()
+		}
+		return
+	}
+	p := &c.prober
+	p.updateLastHeard(now)
+	if isDue(p.nudgeAt, now) {
+		p.nudge(now)
+	}
+	if isDue(p.keepAliveAt(), now) {
+		p.want()
+	}
+	if isDue(c.rx.size.checkAt(), now) {
+		c.rx.checkSize(now)
+	}
+	c.flush()
+	if isDue(c.closer.timeoutAt(), now) {
+		c.closer.timeout = 0
+		c.changed.Wake()
+	}
+	if isDue(p.deadAt(), now) || isDue(c.closer.abandonAt(), now) {
+		silence := (now - p.lastHeard).Round(time.Second)
+		c.fail(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer for %v", silence)))
+	}
+}
+
+// schedule sets the timer for the next thing due, unless it is set for sooner.
+func (c *Conn) schedule() {
+	t, next := &c.timer, c.giveUpAt()
+	if c.phase == connected {
+		next = earliest(next, c.prober.nudgeAt, c.prober.keepAliveAt(), c.rx.size.checkAt())
+	}
+	if next == 0 || t.at != 0 && t.at <= next {
+		return
+	}
+	if t.at = next; t.timer != nil {
+		t.timer.Reset(next - c.now())
+		return
+	}
+	t.timer = time.AfterFunc(next-c.now(), func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.sweepSoon()
+	})
+}
