@@ -133,3 +133,15 @@ func (p *pool) Put(block []byte) {
 	delete(p.net.keys, key)
 	p.spare.put(block)
 }
+
+// IsRegistered reports whether buf, which is not empty, lies in registered memory.
+func (n *Network) IsRegistered(buf []byte) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, r := range n.keys {
+		if address(buf)-address(r.mem) < uint64(len(r.mem)) {
+			return true
+		}
+	}
+	return false
+}

@@ -54,6 +54,10 @@ type Config struct {
 	// Fault, if set, is asked at each call that can fail whether it should. It
 	// runs under the network's lock.
 	Fault func(call Call) error
+
+	// EarlyInterrupt, if set, is asked whenever a queue is armed whether it should
+	// interrupt before that poll has even returned. It runs under the same lock.
+	EarlyInterrupt func() bool
 }
 
 // A Call is a place where a fault can be injected.

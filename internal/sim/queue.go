@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"sync"
+
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/fifo"
 )
@@ -55,6 +57,12 @@ func (q *queue) Poll(p *fabric.Poll) {
 		e := q.entries.Pop()
 		p.Done[i] = e.Completion
 		e.owner.inQueue[e.group] -= e.frees
+	}
+	if early := q.net.cfg.EarlyInterrupt; p.Arm && early != nil && early() {
+		q.armed = false
+		var interrupt sync.WaitGroup
+		interrupt.Go(q.NotifyConsumer)
+		q.net.unlocked(interrupt.Wait)
 	}
 }
 

@@ -98,6 +98,7 @@ func simulate(t *testing.T, seed uint64, cover *coverage) {
 	w.net = sim.New(sim.Config{
 		Mode: sim.Manual, MaxInline: pick(w.rng, 0, 24, 80, 512), ReadDepth: pick(w.rng, 1, 2, 16),
 		Queues: pick(w.rng, 1, 2), ReadsNeedRemoteWrite: seed%2 == 0, ProbeTargets: seed%3 == 0,
+		EarlyInterrupt: func() bool { return faults.IntN(8) == 0 },
 		Fault: func(call sim.Call) error {
 			if call == sim.CallTryGet && faults.IntN(10) < scarcity {
 				return syscall.ENOMEM
