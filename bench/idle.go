@@ -1,58 +1,61 @@
 package main
 
 import (
-	"fmt"
-	"net"
 	"os"
 	"runtime"
-	"strings"
 	"time"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
-// driveIdle reports what the client's connections cost while they do nothing.
+// driveIdle reports what connections cost while they do nothing.
 // To include the probes, a run must be longer than the keepalive time.
-func driveIdle(_ work, conns []net.Conn) (result, error) {
-	time.Sleep(time.Second) // for the last handshakes
-	before, err := cpuTime()
-	if err != nil {
-		return result{}, err
+func driveIdle(w *worker) (outcome, error) {
+	before := liveHeap()
+	if _, err := w.connectAll(); err != nil {
+		return outcome{}, err
 	}
-	time.Sleep(*duration)
-	after, err := cpuTime()
+	o, err := measureQuiet(w)
 	if err != nil {
-		return result{}, err
+		return o, err
 	}
+	o.Figures[pinnedPerConn] = float64(rdmanet.ReadMetrics().PinnedBytes) / float64(w.Conns)
+	o.Figures[heapPerConn] = (liveHeap() - before) / float64(w.Conns)
+	return o, nil
+}
+
+// driveClosed reports what a process costs after its connections have been used
+// and closed. The near end then has nothing open, and the far end only its listener.
+func driveClosed(w *worker) (outcome, error) {
+	if _, err := startClients(w, echoClient); err != nil {
+		return outcome{}, err
+	}
+	if err := w.conns.closeAll(); err != nil {
+		return outcome{}, err
+	}
+	return measureQuiet(w)
+}
+
+// measureQuiet does nothing for the length of a run, which counts as one operation.
+// It first waits, since a device stays open for a while after its last connection.
+func measureQuiet(w *worker) (outcome, error) {
+	time.Sleep(w.Settle)
+	err := w.timed(func() error {
+		time.Sleep(w.Length)
+		return nil
+	})
+	f := figures{goroutines: float64(runtime.NumGoroutine())}
+	for u, dir := range map[unit]string{threads: "/proc/self/task", descriptors: "/proc/self/fd"} {
+		if entries, err := os.ReadDir(dir); err == nil { // only Linux has these
+			f[u] = float64(len(entries))
+		}
+	}
+	return outcome{Ops: 1, Figures: f}, err
+}
+
+func liveHeap() float64 {
 	runtime.GC()
 	var mem runtime.MemStats
 	runtime.ReadMemStats(&mem)
-	n := float64(len(conns))
-	f := figures{
-		"cpu-%":         100 * float64(after-before) / float64(*duration),
-		"pinned-B/conn": float64(rdmanet.ReadMetrics().PinnedBytes) / n,
-		"heap-B/conn":   float64(mem.HeapAlloc-maxSize) / n,
-		"goroutines":    float64(runtime.NumGoroutine()),
-	}
-	for u, dir := range map[unit]string{"threads": "/proc/self/task", "descriptors": "/proc/self/fd"} {
-		entries, err := os.ReadDir(dir)
-		if err != nil {
-			return result{}, err
-		}
-		f[u] = float64(len(entries))
-	}
-	return result{1, f}, nil
-}
-
-// cpuTime returns the process's user and system time, from Linux's /proc.
-func cpuTime() (time.Duration, error) {
-	const tick = 10 * time.Millisecond // USER_HZ
-	stat, err := os.ReadFile("/proc/self/stat")
-	if err != nil {
-		return 0, err
-	}
-	var user, system int
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')'):]))
-	_, err = fmt.Sscan(fields[12]+" "+fields[13], &user, &system)
-	return time.Duration(user+system) * tick, err
+	return float64(mem.HeapAlloc)
 }

@@ -1,142 +1,118 @@
 // Bench measures rdmanet beside rsocket, raw verbs and TCP: on the same work, in
 // turns, between two processes. docs/performance.md describes the method.
 //
-//	bench -serve ADDRESS    on one host, with the address of its RDMA device
-//	bench ADDRESS           on the other
+//	bench --serve ADDRESS    on one host, with the address of its RDMA device
+//	bench ADDRESS            on the other
+//
+// These two processes only steer. Each run has a new worker process on each
+// host, so that nothing that one run leaves behind can disturb the next.
 //
 // Each run goes to standard output in benchstat's format, and a table of medians
-// and ranges to standard error.
+// to standard error.
 package main
 
 import (
 	"errors"
 	"fmt"
 	"log"
+	"net"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
 )
 
 var (
-	serve    = pflag.Bool("serve", false, "be the far end, for one client")
-	port     = pflag.Int("port", 18600, "the TCP port that steers the far end; runs use the 1000 ports above it")
-	rounds   = pflag.Int("rounds", 5, "how often each contender runs each work")
-	duration = pflag.Duration("time", time.Second, "the length of one run")
-	names    = pflag.StringSlice("with", []string{"rdmanet", "rstream", "verbs", "tcp"}, "the contenders: rdmanet, soft, tcp, rstream, verbs")
-	kinds    = pflag.StringSlice("work", nil, "PingPong, Stream, Read, FetchAdd, Write, PingUnderWrite or Idle (default: the headline works)")
-	sizes    = pflag.IntSlice("sizes", []int{1, 64, 1 << 10, 16 << 10, 64 << 10, 1 << 20, 4 << 20}, "message sizes for --work")
-	conns    = pflag.IntSlice("conns", []int{1, 16, 256}, "connection counts for --work")
-	plotFile = pflag.String("plot", "", "write an SVG of the results on one connection to this file")
+	serve = pflag.Bool("serve", false, "be the far end, for one client")
+	port  = pflag.Int("port", 18600, "the TCP port that steers the far end; runs use the 1000 ports above it")
+
+	brief      = pflag.Bool("brief", false, "print one line for each contender, in place of every figure with its range")
+	plotFile   = pflag.String("plot", "", "draw the results on one connection into this SVG file")
+	profileDir = pflag.String("profile", "", "write a CPU profile of each end of each run into this directory")
+	settle     = pflag.Duration("settle", 10*time.Second, "how long Idle and Closed wait before they measure")
 )
-
-// A kind is a pattern of traffic.
-type kind string
-
-const (
-	pingPong       kind = "PingPong" // timed one way: half a round trip
-	stream         kind = "Stream"
-	read           kind = "Read" // of remote memory, one at a time
-	fetchAdd       kind = "FetchAdd"
-	write          kind = "Write"          // between regions, several at a time
-	pingUnderWrite kind = "PingUnderWrite" // PingPong during a remote write of 1 GiB
-	idle           kind = "Idle"
-)
-
-// A work is what every contender is given to do.
-type work struct {
-	Kind        kind
-	Size, Conns int
-}
-
-const maxSize = 64 << 20
-
-func (w work) String() string { return fmt.Sprintf("%s/size=%d/conns=%d", w.Kind, w.Size, w.Conns) }
-
-func (w work) check() error {
-	if drivers[w.Kind] == nil || w.Size < 1 || w.Size > maxSize || w.Conns < 1 {
-		return fmt.Errorf("no such work as %v", w)
-	}
-	return nil
-}
-
-func chosenWorks() []work {
-	if len(*kinds) == 0 {
-		return []work{{pingPong, 64, 1}, {stream, 64 << 10, 1}, {stream, 64, 1}, {stream, 64 << 10, 256}}
-	}
-	var works []work
-	for _, k := range *kinds {
-		for _, n := range *conns {
-			for _, size := range *sizes {
-				works = append(works, work{kind(k), size, n})
-			}
-		}
-	}
-	return works
-}
 
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("bench: ")
-	pflag.Parse()
-	if pflag.NArg() != 1 || *rounds < 1 || *duration <= 0 {
-		fmt.Fprintln(os.Stderr, "usage: bench [flags] ADDRESS")
-		pflag.PrintDefaults()
-		os.Exit(2)
-	}
-	run := compare
-	if *serve {
-		run = serveClient
-	}
-	if err := run(pflag.Arg(0)); err != nil {
+	if err := run(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-// compare runs every work, with the contenders taking turns so that a slow
-// spell of the machine hits them alike.
-func compare(host string) error {
-	far, err := dialFarEnd(host)
-	if err != nil {
-		return err
+func run() error {
+	if isWorker() {
+		return runWorker()
 	}
-	defer far.conn.Close()
-	works := chosenWorks()
-	for _, w := range works {
-		err = errors.Join(err, w.check())
+	var chosen choice
+	chosen.addFlags(pflag.CommandLine)
+	pflag.Parse()
+	if pflag.NArg() != 1 {
+		fmt.Fprintln(os.Stderr, "usage: bench [flags] ADDRESS")
+		pflag.PrintDefaults()
+		os.Exit(2)
 	}
-	for _, name := range *names {
-		if contenders[name] == nil {
-			err = errors.Join(err, fmt.Errorf("no such contender as %q", name))
+	host := pflag.Arg(0)
+	if *serve {
+		ln, err := net.Listen("tcp", address(host, *port))
+		if err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
+		return serveClient(ln)
 	}
 
-	var table []*series
-	for _, w := range works {
+	// The far end exits when its client does, so connect even if the flags are wrong.
+	far, err := dialFarEnd(host, *port)
+	if err != nil {
+		return err
+	}
+	defer far.session.Close()
+	contests, err := chosen.contests()
+	if err != nil {
+		return err
+	}
+	table, err := compare(far, contests)
+	return errors.Join(err, publish(table))
+}
+
+// compare runs every contest, with the contenders taking turns so that a slow
+// spell of the machine hits them alike. After an error it returns the contests
+// that were complete.
+func compare(far *farEnd, contests []contest) (table [][]*series, err error) {
+	for _, c := range contests {
 		var rivals []*series
-		for _, name := range *names {
-			if contenders[name].does(w) {
-				rivals = append(rivals, &series{work: w, name: name})
-			}
+		for _, name := range c.with {
+			rivals = append(rivals, &series{work: c.work, name: name})
 		}
-		for range *rounds {
+		for range c.rounds {
 			for _, s := range rivals {
 				r, err := contenders[s.name].run(far, s)
 				if err != nil {
-					return fmt.Errorf("%s, %v: %w", s.name, w, err)
+					return table, fmt.Errorf("%s, %v: %w", s.name, s.work, err)
 				}
 				s.add(r)
 			}
 		}
-		table = slices.Concat(table, rivals)
+		table = append(table, rivals)
 	}
-	printTable(os.Stderr, table)
-	if *plotFile != "" {
-		return os.WriteFile(*plotFile, plot(table), 0o644)
+	return table, nil
+}
+
+func publish(table [][]*series) error {
+	if len(table) == 0 {
+		return nil
 	}
-	return nil
+	if *brief {
+		printBrief(os.Stderr, table)
+	} else {
+		printTable(os.Stderr, table)
+	}
+	if *plotFile == "" {
+		return nil
+	}
+	svg, err := drawPlot(table)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(*plotFile, svg, 0o644)
 }

@@ -2,124 +2,119 @@ package main
 
 import (
 	"context"
-	"errors"
-	"io"
+	"log"
 	"net"
-	"runtime"
-	"sync"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
-// A goNetwork is a contender that runs this program's own loops over a network
-// of rdmanet.Dial, with the default Config.
-type goNetwork string
-
-// A driver does the client's side of a run.
-type driver func(w work, conns []net.Conn) (result, error)
-
-var drivers = map[kind]driver{
-	pingPong: drivePingPong, stream: driveStream, idle: driveIdle,
-	read: driveRead, fetchAdd: driveFetchAdd, write: driveWrite, pingUnderWrite: drivePingUnderWrite,
+// A network makes the connections of a run.
+type network struct {
+	listen func(address string) (net.Listener, error)
+	dial   func(address string) (net.Conn, error)
 }
 
-func (k kind) usesRemoteMemory() bool { return k != pingPong && k != stream && k != idle }
+// A goNetwork is a contender that runs this program's own loops over a network.
+type goNetwork struct {
+	can  func(w work) bool
+	open func(w work) network
+}
 
-func (n goNetwork) does(w work) bool { return !w.Kind.usesRemoteMemory() || n != "tcp" && w.Conns == 1 }
+// rdmanetNetwork returns the contender for a network of rdmanet.Dial, with the default Config.
+func rdmanetNetwork(name string) goNetwork {
+	return goNetwork{
+		can: func(w work) bool { return !patterns[w.Kind].remoteMemory || name != "tcp" && w.Conns == 1 },
+		open: func(w work) network {
+			config := rdmanet.Config{RemoteMemory: patterns[w.Kind].remoteMemory}
+			lc, d := rdmanet.ListenConfig{Config: config}, rdmanet.Dialer{Config: config}
+			return network{
+				listen: func(address string) (net.Listener, error) { return lc.Listen(context.Background(), name, address) },
+				dial:   func(address string) (net.Conn, error) { return d.Dial(name, address) },
+			}
+		},
+	}
+}
 
-func (n goNetwork) run(far *farEnd, s *series) (r result, err error) {
-	err = far.serving(order{work: s.work, Name: s.name}, func(o order) (err error) {
-		d := rdmanet.Dialer{Config: rdmanet.Config{RemoteMemory: o.Kind.usesRemoteMemory()}}
-		var conns []net.Conn
-		defer func() {
-			for _, c := range conns {
-				err = errors.Join(err, c.Close())
-			}
-		}()
-		for range o.Conns {
-			c, err := d.Dial(string(n), address(far.host, o.Port))
-			if err != nil {
-				return err
-			}
-			conns = append(conns, c)
-		}
-		r, err = drivers[o.Kind](o.work, conns)
+func (n goNetwork) does(w work) bool { return n.can(w) }
+
+func (goNetwork) run(far *farEnd, s *series) (r result, err error) {
+	err = withTeam(far, s.work, func(t *team) (err error) {
+		r, err = t.runPairs(s)
 		return err
 	})
-	awaitRelease()
 	return r, err
 }
 
-func (n goNetwork) serve(ctx context.Context, host string, o order, ready func()) error {
-	lc := rdmanet.ListenConfig{Config: rdmanet.Config{RemoteMemory: o.Kind.usesRemoteMemory()}}
-	ln, err := lc.Listen(ctx, string(n), address(host, o.Port))
+func (n goNetwork) act(w *worker) (reply, error) {
+	w.network, w.message = n.open(w.work), newMessage(w.Size)
+	if w.Role == farRole {
+		err := w.serve(patterns[w.Kind].serve)
+		return reply{Usage: w.usage}, err
+	}
+	o, err := patterns[w.Kind].drive(w)
+	if err == nil {
+		err = w.conns.closeAll()
+	}
+	return reply{Outcome: o, Usage: w.usage}, err
+}
+
+// serve starts s, and returns when the timed part of the run is over.
+func (w *worker) serve(s server) error {
+	ln, err := w.network.listen(address(w.Host, w.Port))
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { _ = ln.Close() })
-	ready()
-	var served sync.WaitGroup
-	defer awaitRelease()
-	defer served.Wait()
-	for {
-		c, err := ln.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		served.Go(func() {
-			defer c.Close()
-			_ = answer(o.work, c) // the client reports what went wrong
-		})
+	w.Port = ln.Addr().(*net.TCPAddr).Port
+	if w.Kind != dial && w.Kind != closed { // these must be able to free their closed connections
+		ln = recordingListener{ln, &w.conns}
 	}
-}
-
-// awaitRelease keeps the clean-up after one run out of the next.
-func awaitRelease() {
-	runtime.GC()
-	_ = patiently(func() error {
-		if m := rdmanet.ReadMetrics(); m.Open > 0 || m.PinnedBytes > 0 {
-			return errors.New("still releasing")
-		}
+	go func() { log.Fatalf("the far end of %v: %v", w.work, s(w, ln)) }()
+	return w.metered(func() error {
+		w.exchange(reply{})
 		return nil
 	})
 }
 
-// A message's first byte is zero, unless it is the last of a stream.
-var zeros = make([]byte, maxSize)
+// connect dials the far end, and records the connection so that it is counted and closed.
+func (w *worker) connect() (net.Conn, error) {
+	return w.conns.record(w.network.dial(address(w.Host, w.Port)))
+}
 
-// answer is the far end of one connection.
-func answer(w work, c net.Conn) error {
-	if w.Kind.usesRemoteMemory() {
-		region, err := lend(w, c.(*rdmanet.Conn))
-		if err != nil {
-			return err
+// connectAll makes the connections of the work.
+func (w *worker) connectAll() ([]net.Conn, error) {
+	conns := make([]net.Conn, w.Conns)
+	for i := range conns {
+		var err error
+		if conns[i], err = w.connect(); err != nil {
+			return nil, err
 		}
-		defer region.Close()
 	}
-	for buf := newBuffer(w); ; {
-		first, err := receive(c, buf, w.Size)
-		if err == nil && w.Kind != stream {
-			_, err = c.Write(zeros[:w.Size])
-		} else if err == nil && first != 0 {
-			_, err = c.Write(zeros[:1])
-		}
+	return conns, nil
+}
+
+// connected returns a driver that gives drive the connections of the work.
+func connected(drive func(w *worker, conns []net.Conn) (outcome, error)) driver {
+	return func(w *worker) (outcome, error) {
+		conns, err := w.connectAll()
 		if err != nil {
-			return err
+			return outcome{}, err
 		}
+		return drive(w, conns)
 	}
 }
 
-// newBuffer is bounded, so that many connections of large messages fit in memory.
-func newBuffer(w work) []byte { return make([]byte, min(w.Size, 256<<20/w.Conns)) }
-
-// receive reads one message through buf, and returns its first byte.
-func receive(c net.Conn, buf []byte, size int) (first byte, err error) {
-	for left := size; left > 0 && err == nil; left -= len(buf) {
-		if _, err = io.ReadFull(c, buf[:min(left, len(buf))]); left == size {
-			first = buf[0]
+// accepting returns a server that calls answer for each connection, in a goroutine of its own.
+func accepting(answer func(w *worker, c net.Conn) error) server {
+	return func(w *worker, ln net.Listener) error {
+		for {
+			c, err := ln.Accept()
+			if err != nil {
+				return err
+			}
+			go func() {
+				defer c.Close()
+				_ = answer(w, c) // the near end reports what went wrong
+			}()
 		}
 	}
-	return first, err
 }

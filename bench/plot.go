@@ -2,92 +2,111 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
-	"math"
+	"image/color"
+	"maps"
+	"slices"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
 )
 
-// The geometry of one panel, in pixels.
-const (
-	panelWidth, panelHeight = 460, 330
-	plotLeft, plotRight     = 60, 440
-	plotTop, plotBottom     = 60, 290
-)
+const panelWidth, panelHeight = 12 * vg.Centimeter, 9 * vg.Centimeter
 
-var colours = map[string]string{
-	"rdmanet": "#d55e00", "soft": "#cc79a7", "rstream": "#0072b2", "verbs": "#009e73", "tcp": "#777777",
+// colours are from Okabe and Ito's palette, which suits colour-blind readers.
+var colours = map[string]color.RGBA{
+	"rdmanet": {0xd5, 0x5e, 0x00, 0xff}, "soft": {0xcc, 0x79, 0xa7, 0xff}, "floor": {0xe6, 0x9f, 0x00, 0xff},
+	"rstream": {0x00, 0x72, 0xb2, 0xff}, "verbs": {0x00, 0x9e, 0x73, 0xff}, "tcp": {0x77, 0x77, 0x77, 0xff},
 }
 
 // A panel draws one figure against the message size, on logarithmic axes.
 type panel struct {
-	kind  kind
-	unit  unit
-	scale float64
-	title string
+	kind kind
+	column
 }
 
-// plot draws the medians on one connection, with a bar for each range.
-func plot(table []*series) []byte {
-	panels := []panel{
-		{pingPong, nsPerOp, 1e-3, "Ping-pong: mean one-way time, µs (lower is better)"},
-		{stream, mbPerSec, 1, "Stream: MB/s (higher is better)"},
+var panels = []panel{
+	{pingPong, column{"Ping-pong: mean one-way time, µs (lower is better)", nsPerOp, inMicros}},
+	{stream, column{"Stream: MB/s (higher is better)", mbPerSec, 1}},
+	{echo, column{"Echo: median round trip, µs (lower is better)", medianNs, inMicros}},
+}
+
+// drawPlot returns an SVG of the medians on one connection, with a bar for each range.
+func drawPlot(table [][]*series) ([]byte, error) {
+	var plots []*plot.Plot
+	for _, p := range panels {
+		if curves := p.curves(table); len(curves) > 0 {
+			drawn, err := p.plot(curves)
+			if err != nil {
+				return nil, err
+			}
+			plots = append(plots, drawn)
+		}
+	}
+	if len(plots) == 0 {
+		return nil, errors.New("--plot needs PingPong, Stream or Echo on one connection")
+	}
+	svg := vgsvg.New(panelWidth*vg.Length(len(plots)), panelHeight)
+	for i, p := range plots {
+		p.Draw(draw.Tiles{Rows: 1, Cols: len(plots)}.At(draw.New(svg), i, 0))
 	}
 	var b bytes.Buffer
-	fmt.Fprintf(&b, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12">`+"\n",
-		len(panels)*panelWidth, panelHeight)
-	b.WriteString(`<rect width="100%" height="100%" fill="white"/>` + "\n")
-	for i, p := range panels {
-		var points []*series
-		for _, s := range table {
-			if s.work.Kind == p.kind && s.work.Conns == 1 {
-				points = append(points, s)
-			}
-		}
-		fmt.Fprintf(&b, `<g transform="translate(%d)">`+"\n", i*panelWidth)
-		p.draw(&b, points)
-		b.WriteString("</g>\n")
-	}
-	b.WriteString("</svg>\n")
-	return b.Bytes()
+	_, err := svg.WriteTo(&b)
+	return b.Bytes(), err
 }
 
-func (p panel) draw(b *bytes.Buffer, points []*series) {
-	low, high, widest := math.Inf(1), math.Inf(-1), 1.0
-	for _, s := range points {
-		_, least, most := s.spread(p.unit)
-		low, high = min(low, math.Floor(math.Log10(least*p.scale))), max(high, math.Floor(math.Log10(most*p.scale))+1)
-		widest = max(widest, math.Log2(float64(s.work.Size)))
-	}
-	x := func(size int) float64 { return plotLeft + math.Log2(float64(size))/widest*(plotRight-plotLeft) }
-	y := func(v float64) float64 { return plotBottom - (math.Log10(v)-low)/(high-low)*(plotBottom-plotTop) }
-	text := func(x, y float64, anchor, colour, s string) {
-		fmt.Fprintf(b, `<text x="%.0f" y="%.0f" text-anchor="%s" fill="%s">%s</text>`+"\n", x, y, anchor, colour, s)
-	}
-	line := func(x1, y1, x2, y2 float64, colour string) {
-		fmt.Fprintf(b, `<path d="M%.1f %.1fL%.1f %.1f" stroke="%s" stroke-width="1.5"/>`+"\n", x1, y1, x2, y2, colour)
-	}
+// A curve holds one contender's medians and ranges.
+type curve struct {
+	plotter.XYs
+	plotter.YErrors
+}
 
-	text(plotLeft, 20, "start", "black", p.title)
-	text((plotLeft+plotRight)/2, plotBottom+34, "middle", "black", "message size, bytes")
-	for power := low; power <= high; power++ {
-		v := math.Pow(10, power)
-		line(plotLeft, y(v), plotRight, y(v), "#dddddd")
-		text(plotLeft-6, y(v)+4, "end", "black", fmt.Sprintf("%g", v))
-	}
-	previous := map[string][2]float64{}
-	for _, s := range points {
+func (p panel) curves(table [][]*series) map[string]curve {
+	curves := map[string]curve{}
+	for _, s := range slices.Concat(table...) {
+		if s.work.Kind != p.kind || s.work.Conns != 1 {
+			continue
+		}
 		median, least, most := s.spread(p.unit)
-		here, colour := [2]float64{x(s.work.Size), y(median * p.scale)}, colours[s.name]
-		if s.name == points[0].name {
-			text(here[0], plotBottom+16, "middle", "black", shortSize(s.work.Size))
-		}
-		line(here[0], y(least*p.scale), here[0], y(most*p.scale), colour)
-		if from, ok := previous[s.name]; ok {
-			line(from[0], from[1], here[0], here[1], colour)
-		} else {
-			text(float64(plotLeft+70*len(previous)), 42, "start", colour, s.name)
-		}
-		previous[s.name] = here
+		c := curves[s.name]
+		c.XYs = append(c.XYs, plotter.XY{X: float64(s.work.Size), Y: median * p.scale})
+		c.YErrors = append(c.YErrors, struct{ Low, High float64 }{(median - least) * p.scale, (most - median) * p.scale})
+		curves[s.name] = c
 	}
+	return curves
+}
+
+func (p panel) plot(curves map[string]curve) (*plot.Plot, error) {
+	out := plot.New()
+	out.Title.Text, out.X.Label.Text = p.title, "message size, bytes"
+	out.Legend.Top, out.Legend.Left = true, true
+	out.Add(plotter.NewGrid())
+	var sizes plot.ConstantTicks
+	for _, name := range slices.Sorted(maps.Keys(curves)) {
+		line, points, lineErr := plotter.NewLinePoints(curves[name])
+		bars, barsErr := plotter.NewYErrorBars(curves[name])
+		if err := errors.Join(lineErr, barsErr); err != nil {
+			return nil, err
+		}
+		line.Color, points.Color, bars.Color = colours[name], colours[name], colours[name]
+		out.Add(line, points, bars)
+		out.Legend.Add(name, line, points)
+		for _, point := range curves[name].XYs {
+			if tick := (plot.Tick{Value: point.X, Label: shortSize(int(point.X))}); !slices.Contains(sizes, tick) {
+				sizes = append(sizes, tick)
+			}
+		}
+	}
+	out.X.Tick.Marker, out.Y.Tick.Marker = sizes, plot.LogTicks{Prec: -1}
+	for _, axis := range []*plot.Axis{&out.X, &out.Y} {
+		// The margin also gives a single point a range, which a logarithmic axis needs.
+		axis.Scale, axis.Min, axis.Max = plot.LogScale{}, axis.Min/2, axis.Max*2
+	}
+	return out, nil
 }
 
 func shortSize(n int) string {

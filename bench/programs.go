@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -35,9 +36,14 @@ var rstream = &program{
 		return strings.Fields(fmt.Sprintf("rstream -p %d -S %d -C %d -I %d", o.Port, o.Size, count, iterations))
 	},
 	host: func(host string) []string { return []string{"-s", host} },
-	parse: func(_ work, row []string) (figures, error) {
-		micros, err := strconv.ParseFloat(row[len(row)-1], 64)
-		return figures{nsPerOp: micros * 1e3}, err
+	parse: func(w work, row []string) (figures, error) {
+		// The row ends with Gb/s and µs a transfer. Both have two decimals, so the larger is the finer.
+		gigabits, rateErr := strconv.ParseFloat(row[len(row)-2], 64)
+		micros, timeErr := strconv.ParseFloat(row[len(row)-1], 64)
+		if gigabits > micros {
+			return figures{nsPerOp: float64(8*w.Size) / gigabits}, timeErr
+		}
+		return figures{nsPerOp: micros * 1e3}, errors.Join(rateErr, timeErr)
 	},
 }
 
@@ -61,7 +67,7 @@ var perftest = &program{
 	},
 	host: func(host string) []string { return []string{host} },
 	parse: func(w work, row []string) (figures, error) {
-		var v [6]float64
+		var v [8]float64
 		for i := range min(len(row), len(v)) {
 			var err error
 			if v[i], err = strconv.ParseFloat(row[i], 64); err != nil {
@@ -69,8 +75,8 @@ var perftest = &program{
 			}
 		}
 		switch {
-		case w.Kind != stream && w.Kind != write: // bytes, count, least, most, median, mean
-			return figures{nsPerOp: v[5] * 1e3, medianNs: v[4] * 1e3}, nil
+		case w.Kind != stream && w.Kind != write: // bytes, count, least, most, median, mean, deviation, 99th percentile
+			return figures{nsPerOp: v[5] * 1e3, medianNs: v[4] * 1e3, p99Ns: v[7] * 1e3}, nil
 		case w.Size < 4096: // bytes, count, peak, MiB/s, million messages/s; take the finer
 			return figures{nsPerOp: 1e3 / v[4]}, nil
 		}
@@ -78,22 +84,27 @@ var perftest = &program{
 	},
 }
 
-func (p *program) does(w work) bool { return w.Conns == 1 && p.command(order{work: w}) != nil }
+func (p *program) does(w work) bool {
+	return w.Conns == 1 && w.Pairs <= 1 && !w.Neighbours && p.command(order{work: w}) != nil
+}
 
-// run picks a count that takes about as long as the other contenders' runs,
-// from the last run or from a short one.
-func (p *program) run(far *farEnd, s *series) (result, error) {
-	const least = 20
-	var last result
+// run picks a count that takes about as long as the other contenders' runs, from
+// the last run or from a short one. A run that turns out much too short is repeated.
+func (p *program) run(far *farEnd, s *series) (r result, err error) {
+	const least, attempts = 20, 3
 	if n := len(s.results); n > 0 {
-		last = s.results[n-1]
-	} else {
-		var err error
-		if last, err = p.runCount(far, s, min(1000, max(least, 16<<20/s.work.Size))); err != nil {
-			return result{}, err
+		r = s.results[n-1]
+	} else if r, err = p.runCount(far, s, min(1000, max(least, 16<<20/s.work.Size))); err != nil {
+		return result{}, err
+	}
+	length := float64(s.work.Length)
+	for range attempts {
+		r, err = p.runCount(far, s, max(least, int(length/r.figures[nsPerOp])))
+		if err != nil || float64(r.ops)*r.figures[nsPerOp] > length/4 {
+			break
 		}
 	}
-	return p.runCount(far, s, max(least, int(float64(*duration)/last.figures[nsPerOp])))
+	return r, err
 }
 
 // runCount repeats a run in which perftest could not calibrate its clock, which
@@ -114,10 +125,14 @@ func (p *program) runCount(far *farEnd, s *series, count int) (result, error) {
 
 func (p *program) execute(far *farEnd, s *series, count int) (string, error) {
 	var output []byte
-	err := far.serving(order{work: s.work, Name: s.name, Count: count}, func(o order) error {
+	err := withTeam(far, s.work, func(t *team) error {
+		_, o, err := t.addFarEnd(order{work: s.work, With: s.name, Count: count})
+		if err != nil {
+			return err
+		}
 		line := append(p.command(o), p.host(far.host)...)
 		return patiently(func() (err error) {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Minute+10**duration)
+			ctx, cancel := context.WithTimeout(context.Background(), time.Minute+10*o.Length)
 			defer cancel()
 			if output, err = exec.CommandContext(ctx, line[0], line[1:]...).CombinedOutput(); err != nil {
 				return fmt.Errorf("%s: %w\n%s", strings.Join(line, " "), err, output)
@@ -143,14 +158,13 @@ func (p *program) parseOutput(w work, output string) (figures, error) {
 	return last, nil
 }
 
-func (p *program) serve(ctx context.Context, _ string, o order, ready func()) error {
-	line := p.command(o)
-	cmd := exec.CommandContext(ctx, line[0], line[1:]...)
+// act starts the program's server, which ends at the latest with the worker.
+func (p *program) act(w *worker) (reply, error) {
+	line := p.command(w.order)
+	cmd := exec.CommandContext(w.ctx, line[0], line[1:]...)
 	if err := cmd.Start(); err != nil {
-		return err
+		return reply{}, err
 	}
-	ready()
-	_ = cmd.Wait() // the client reports what went wrong
-	<-ctx.Done()
-	return nil
+	w.children.Go(func() { _ = cmd.Wait() }) // the client reports what went wrong
+	return reply{Port: w.Port}, nil
 }

@@ -38,55 +38,65 @@ func lend(w work, c *rdmanet.Conn) (*rdmanet.Region, error) {
 	return region, nil
 }
 
+// answerLending lends a region, and answers echoes until the connection ends.
+func answerLending(w *worker, c net.Conn) error {
+	region, err := lend(w.work, c.(*rdmanet.Conn))
+	if err != nil {
+		return err
+	}
+	defer region.Close()
+	return answerEcho(w, c)
+}
+
 // borrowing gives drive the far end's region, and a local one of the same size.
-func borrowing(drive func(w work, conns []net.Conn, remote *rdmanet.Remote, local *rdmanet.Region) (result, error)) driver {
-	return func(w work, conns []net.Conn) (result, error) {
+func borrowing(drive func(w *worker, conns []net.Conn, remote *rdmanet.Remote, local *rdmanet.Region) (outcome, error)) driver {
+	return connected(func(w *worker, conns []net.Conn) (outcome, error) {
 		token, err := rdmanet.NewMessageConn(conns[0], maxToken).ReadMessage(nil)
 		if err != nil {
-			return result{}, err
+			return outcome{}, err
 		}
 		remote, err := conns[0].(*rdmanet.Conn).Import(token)
 		if err != nil {
-			return result{}, err
+			return outcome{}, err
 		}
-		local, err := rdmanet.NewRegion(regionSize(w))
+		local, err := rdmanet.NewRegion(regionSize(w.work))
 		if err != nil {
-			return result{}, err
+			return outcome{}, err
 		}
 		defer local.Close()
 		return drive(w, conns, remote, local)
-	}
+	})
 }
 
-var driveRead = borrowing(func(w work, conns []net.Conn, remote *rdmanet.Remote, _ *rdmanet.Region) (result, error) {
+var driveRead = borrowing(func(w *worker, _ []net.Conn, remote *rdmanet.Remote, _ *rdmanet.Region) (outcome, error) {
 	buf := make([]byte, w.Size)
-	return measureLatency(conns, 1, func(int) error {
+	return w.measureLatency(wholeTrip, func() error {
 		_, err := remote.ReadAt(buf, 0)
 		return err
 	})
 })
 
-var driveFetchAdd = borrowing(func(_ work, conns []net.Conn, remote *rdmanet.Remote, _ *rdmanet.Region) (result, error) {
-	return measureLatency(conns, 1, func(int) error {
+var driveFetchAdd = borrowing(func(w *worker, _ []net.Conn, remote *rdmanet.Remote, _ *rdmanet.Region) (outcome, error) {
+	return w.measureLatency(wholeTrip, func() error {
 		_, err := remote.FetchAdd(context.Background(), 0, 1)
 		return err
 	})
 })
 
-var driveWrite = borrowing(func(w work, conns []net.Conn, remote *rdmanet.Remote, local *rdmanet.Region) (result, error) {
+var driveWrite = borrowing(func(w *worker, _ []net.Conn, remote *rdmanet.Remote, local *rdmanet.Region) (outcome, error) {
 	var b rdmanet.Batch
-	return measure(conns, func(_ int, stop *atomic.Bool) (ops int, err error) {
-		for ; err == nil && (ops == 0 || !stop.Load()); ops += writesAtOnce {
+	return w.measure(func(_ int, p period) (ops int, err error) {
+		for ; err == nil && (ops == 0 || p.now() < p.length); ops += writesAtOnce {
 			for range writesAtOnce {
 				b.WriteFrom(remote, 0, local, 0, w.Size)
 			}
 			err = b.Wait(context.Background())
 		}
 		return ops, err
-	})
+	}, nil)
 })
 
-var drivePingUnderWrite = borrowing(func(w work, conns []net.Conn, remote *rdmanet.Remote, local *rdmanet.Region) (result, error) {
+var drivePingUnderWrite = borrowing(func(w *worker, conns []net.Conn, remote *rdmanet.Remote, local *rdmanet.Region) (outcome, error) {
 	var stop atomic.Bool
 	var b rdmanet.Batch
 	b.WriteFrom(remote, 0, local, 0, longWrite)

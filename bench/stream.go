@@ -1,0 +1,97 @@
+package main
+
+import (
+	"io"
+	"net"
+	"sync/atomic"
+)
+
+// A stream ends with a message whose last byte is endMark. The far end answers
+// that with one byte, so the time runs until it has read everything.
+const endMark = 0
+
+// measureStreams has send write ordinary messages to each connection until stop is set.
+func measureStreams(w *worker, conns []net.Conn, send func(c net.Conn, stop *atomic.Bool) (messages int, err error)) (outcome, error) {
+	last := newMessage(w.Size)
+	last[w.Size-1] = endMark
+	return w.measure(func(i int, p period) (int, error) {
+		n, err := send(conns[i], p.over())
+		if err == nil {
+			err = sendAndReceive(conns[i], last, make([]byte, 1), 1)
+		}
+		return n + 1, err
+	}, nil)
+}
+
+func confirmEnd(c net.Conn) error {
+	_, err := c.Write([]byte{endMark})
+	return err
+}
+
+func driveStream(w *worker, conns []net.Conn) (outcome, error) {
+	return measureStreams(w, conns, func(c net.Conn, stop *atomic.Bool) (n int, err error) {
+		for message := w.message; err == nil && !stop.Load(); n++ {
+			_, err = c.Write(message)
+		}
+		return n, err
+	})
+}
+
+// answerStream reads one message at a time, as rstream does.
+func answerStream(w *worker, c net.Conn) error {
+	for buf, size := w.newBuffer(), w.Size; ; {
+		last, err := receive(c, buf, size)
+		if err == nil && last == endMark {
+			err = confirmEnd(c)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func driveCopy(w *worker, conns []net.Conn) (outcome, error) {
+	return measureStreams(w, conns, func(c net.Conn, stop *atomic.Bool) (int, error) {
+		n, err := io.Copy(c, &source{message: w.message, stop: stop})
+		return int(n / int64(w.Size)), err
+	})
+}
+
+// A source yields whole messages until stop is set.
+type source struct {
+	message, unread []byte
+	stop            *atomic.Bool
+}
+
+func (s *source) Read(p []byte) (int, error) {
+	if len(s.unread) == 0 {
+		if s.stop.Load() {
+			return 0, io.EOF
+		}
+		s.unread = s.message
+	}
+	n := copy(p, s.unread)
+	s.unread = s.unread[n:]
+	return n, nil
+}
+
+func answerCopy(w *worker, c net.Conn) error {
+	_, err := io.Copy(sink{c, make([]byte, max(len(w.newBuffer()), 4<<10))}, c)
+	return err
+}
+
+// A sink copies what it is given, as a file would, and confirms the end of each stream.
+type sink struct {
+	conn net.Conn
+	buf  []byte
+}
+
+func (s sink) Write(p []byte) (int, error) {
+	for rest := p; len(rest) > 0; {
+		rest = rest[copy(s.buf, rest):]
+	}
+	if len(p) > 0 && p[len(p)-1] == endMark {
+		return len(p), confirmEnd(s.conn)
+	}
+	return len(p), nil
+}
