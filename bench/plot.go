@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"image/color"
 	"maps"
+	"math"
 	"slices"
 
 	"gonum.org/v1/plot"
@@ -15,7 +16,7 @@ import (
 	"gonum.org/v1/plot/vg/vgsvg"
 )
 
-const panelWidth, panelHeight = 12 * vg.Centimeter, 9 * vg.Centimeter
+const panelWidth, panelHeight = 14 * vg.Centimeter, 10 * vg.Centimeter
 
 // colours are from Okabe and Ito's palette, which suits colour-blind readers.
 var colours = map[string]color.RGBA{
@@ -102,12 +103,13 @@ func (p panel) plot(curves map[string]curve) (*plot.Plot, error) {
 		}
 	}
 	out.X.Tick.Marker, out.Y.Tick.Marker = sizes, plot.LogTicks{Prec: -1}
-	for _, axis := range []*plot.Axis{&out.X, &out.Y} {
-		// The margin also gives a single point a range, which a logarithmic axis needs.
-		axis.Scale, axis.Min, axis.Max = plot.LogScale{}, axis.Min/2, axis.Max*2
-	}
+	// A logarithmic axis needs a range even for a single point, and has labels only at powers of ten.
+	out.X.Scale, out.X.Min, out.X.Max = plot.LogScale{}, out.X.Min/2, out.X.Max*2
+	out.Y.Scale, out.Y.Min, out.Y.Max = plot.LogScale{}, powerOfTenBelow(out.Y.Min), 10*powerOfTenBelow(out.Y.Max)
 	return out, nil
 }
+
+func powerOfTenBelow(v float64) float64 { return math.Pow(10, math.Floor(math.Log10(v))) }
 
 func shortSize(n int) string {
 	switch {
