@@ -59,7 +59,7 @@ func (c *consumer) take(e *End) (fabric.Completion, bool) {
 	for more := true; more && len(e.done) == 0; more = len(c.poll.Done) == cap(c.poll.Done) {
 		c.poll.Arm = true
 		c.queue.Poll(&c.poll)
-		c.deliver(e)
+		c.deliver(c.poll.Done, e)
 	}
 	if len(e.done) == 0 {
 		return fabric.Completion{}, false
@@ -69,16 +69,16 @@ func (c *consumer) take(e *End) (fabric.Completion, bool) {
 	return first, true
 }
 
-// deliver hands out what the End poller has polled, and drops the completions of
-// closed Ends. c.polling is held.
-func (c *consumer) deliver(poller *End) {
+// deliver hands out completions and wakes their Ends, except the caller. It drops
+// those of closed Ends. c.polling is held.
+func (c *consumer) deliver(completions []fabric.Completion, caller *End) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, done := range c.poll.Done {
+	for _, done := range completions {
 		if e := c.ends[done.ID>>idBits]; e != nil {
 			done.ID &= 1<<idBits - 1
 			e.done = append(e.done, done)
-			if e != poller {
+			if e != caller {
 				e.wake()
 			}
 		}

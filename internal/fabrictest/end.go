@@ -82,7 +82,7 @@ func (e *End) Recv(recvs ...fabric.Recv) {
 	for i := range recvs {
 		recvs[i].ID |= e.number << idBits
 	}
-	check(e.t, e.Post(&fabric.Batch{Recvs: recvs}))
+	e.post(&fabric.Batch{Recvs: recvs})
 }
 
 // Send posts requests to the send queue.
@@ -92,7 +92,15 @@ func (e *End) Send(sends ...fabric.Send) {
 	for i := range sends {
 		sends[i].ID |= e.number << idBits
 	}
-	check(e.t, e.Post(&fabric.Batch{Sends: sends}))
+	e.post(&fabric.Batch{Sends: sends})
+}
+
+func (e *End) post(b *fabric.Batch) {
+	e.t.Helper()
+	check(e.t, e.Post(b))
+	e.consumer.polling.Lock()
+	defer e.consumer.polling.Unlock()
+	e.consumer.deliver(b.Done, e)
 }
 
 // Next returns the next completion, sleeping on the armed queue.

@@ -12,42 +12,41 @@ import (
 // A player sends and receives messages of one size, and allocates nothing.
 type player struct {
 	*peer
-	spin  bool
-	recvs []fabric.Recv
-	sends []fabric.Send
-	got   int // messages not yet taken
+	recv, send fabric.Batch
+	poll       fabric.Poll
+	got        int // messages not yet taken
 }
 
 func newPlayer(p *peer, size, window int, spin bool) *player {
-	pl := &player{peer: p, spin: spin, recvs: []fabric.Recv{{ID: 1, Buf: make([]byte, size)}}, sends: []fabric.Send{{Buf: make([]byte, size)}}}
+	pl := &player{
+		peer: p,
+		recv: fabric.Batch{Recvs: []fabric.Recv{{ID: 1, Buf: make([]byte, size)}}},
+		send: fabric.Batch{Sends: []fabric.Send{{Buf: make([]byte, size)}}},
+		poll: fabric.Poll{Arm: !spin, Done: make([]fabric.Completion, 16)},
+	}
 	for range window {
-		p.recv(pl.recvs...)
+		p.Recv(pl.recv.Recvs...)
 	}
 	return pl
 }
 
-// visit reports whether the connection lives.
-func (p *player) visit(recvs []fabric.Recv, sends []fabric.Send, arm bool) bool {
-	p.batch.Recvs, p.batch.Sends, p.batch.Arm = recvs, sends, arm
-	err := p.Exchange(&p.batch)
-	p.got += len(p.batch.Done)
-	return err == nil && (len(p.batch.Done) == 0 || p.batch.Done[0].Err == nil)
-}
+// put sends a message. If that fails, so does the next take.
+func (p *player) put() { _ = p.Post(&p.send) }
 
-func (p *player) put() bool { return p.visit(nil, p.sends, false) }
-
-// take waits for a message and posts its receive again.
+// take waits for a message and posts its receive again. It reports whether the
+// connection lives.
 func (p *player) take() bool {
 	for p.got == 0 {
-		if !p.visit(nil, nil, !p.spin) {
+		p.Queue().Poll(&p.poll)
+		if p.got = len(p.poll.Done); p.got > 0 && p.poll.Done[0].Err != nil {
 			return false
 		}
-		if p.batch.Armed {
-			<-p.ready
+		if p.got == 0 && p.poll.Arm {
+			<-p.Ready
 		}
 	}
 	p.got--
-	return p.visit(p.recvs, nil, true)
+	return p.Post(&p.recv) == nil
 }
 
 // rally returns a function that sends burst messages and awaits one in return.
@@ -56,7 +55,7 @@ func rally(t testing.TB, size, burst, lead int, spin bool) func() {
 	a, b := pair(t, Transport)
 	near, far := newPlayer(a, size, lead+1, spin), newPlayer(b, size, burst*(lead+1), spin)
 	if burst > 1 {
-		far.sends[0].Buf = nil
+		far.send.Sends[0].Buf = nil
 	}
 	finished := make(chan struct{})
 	go func() {
@@ -67,7 +66,7 @@ func rally(t testing.TB, size, burst, lead int, spin bool) func() {
 			}
 		}
 	}()
-	t.Cleanup(func() { a.stop(); <-finished })
+	t.Cleanup(func() { a.Stop(); <-finished })
 	for range lead * burst {
 		near.put()
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 	"github.com/rdmanet/rdmanet/internal/hca"
 )
 
@@ -33,9 +34,7 @@ func deviceAddr(t *testing.T) netip.AddrPort {
 	check(t, err)
 	addr := netip.AddrPortFrom(ip, 0)
 
-	opts := options
-	opts.SkipIWARP = true
-	if l, err := hca.Transport.Listen(addr, opts); err == nil {
+	if l, err := hca.BesideTCP.Listen(addr, options); err == nil {
 		l.Close()
 		t.Skip("the device at RDMANET_TEST_ADDR is not iWARP")
 	}
@@ -48,7 +47,7 @@ func eachRole(t *testing.T, test func(t *testing.T, connect func() (dialer, acce
 	addr := deviceAddr(t)
 	run := func(name string, dialing, listening fabric.Transport) {
 		t.Run(name, func(t *testing.T) {
-			l := listen(t, listening, addr, options)
+			l := fabrictest.Listen(t, listening, addr, options)
 			test(t, func() (_, _ *peer) { return join(t, dialing, l.Addr(), l) })
 		})
 	}
@@ -65,9 +64,9 @@ func TestDeviceTransfer(t *testing.T) {
 		a, b := connect()
 		transfer(t, a, b, 2<<20+1)
 		transfer(t, b, a, 2<<20+1)
-		a.stop()
-		if err := await(t, b.down); !errors.Is(err, fabric.ErrDisconnected) {
-			t.Errorf("Down(%v)", err)
+		a.Stop()
+		if err := await(t, b.Down); !errors.Is(err, fabric.ErrDisconnected) {
+			t.Errorf("down(%v)", err)
 		}
 	})
 }
@@ -75,27 +74,27 @@ func TestDeviceTransfer(t *testing.T) {
 // The first frame follows the reply as closely as it can, and nothing follows it.
 func TestDeviceHearsTheFirstFrame(t *testing.T) {
 	addr := deviceAddr(t)
-	l := listen(t, hca.Transport, addr, options)
+	l := fabrictest.Listen(t, hca.Transport, addr, options)
 	for range 50 {
 		a := dial(t, Transport, l.Addr())
-		a.send(fabric.Send{Op: fabric.OpRead, Signaled: true})
-		done := a.shake(t.Context(), "")
+		a.Send(fabric.Send{Op: fabric.OpRead, Signaled: true})
+		done := a.StartHandshake(t.Context(), "")
 		b := accept(t, l)
-		check(t, await(t, done).err)
-		a.expect(0)
-		a.stop()
-		b.stop()
+		check(t, await(t, done).Err)
+		a.Expect(0)
+		a.Stop()
+		b.Stop()
 	}
 }
 
 func TestDeviceRefusesABadKey(t *testing.T) {
-	l := listen(t, hca.Transport, deviceAddr(t), options)
+	l := fabrictest.Listen(t, hca.Transport, deviceAddr(t), options)
 	for _, op := range []fabric.Op{fabric.OpWrite, fabric.OpRead} {
 		a, _ := join(t, Transport, l.Addr(), l)
-		a.send(fabric.Send{Op: op, Signaled: true, Buf: []byte("x"), RemoteKey: 0x12345678})
-		err := await(t, a.down)
+		a.Send(fabric.Send{Op: op, Signaled: true, Buf: []byte("x"), RemoteKey: 0x12345678})
+		err := await(t, a.Down)
 		if !errors.Is(err, syscall.ECONNRESET) {
-			t.Errorf("Down(%v)", err)
+			t.Errorf("down(%v)", err)
 		}
 		t.Log(err)
 	}

@@ -10,15 +10,16 @@ import (
 	"unsafe"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 )
 
 // transfer moves messages of awkward sizes from a to b with each operation.
 func transfer(t *testing.T, a, b *peer, largest int) {
 	t.Helper()
-	near, far := a.memory(largest, fabric.RemoteWrite), b.memory(largest, fabric.RemoteRead|fabric.RemoteWrite)
+	near, far := a.Memory(largest, fabric.RemoteWrite), b.Memory(largest, fabric.RemoteRead|fabric.RemoteWrite)
 	longest := payloadLimit(maxFrame)
 	for i, n := range []int{0, 1, 2, 3, 16, 1401, copyLimit, copyLimit + 1, readAhead, longest, longest + 1, 65552, largest} {
-		src, dst := near.bytes[:n], far.bytes[:n]
+		src, dst := near.Bytes[:n], far.Bytes[:n]
 		same := func(op string) {
 			t.Helper()
 			if !bytes.Equal(src, dst) {
@@ -27,20 +28,20 @@ func transfer(t *testing.T, a, b *peer, largest int) {
 		}
 
 		scramble(src, 3*i)
-		b.recv(fabric.Recv{ID: 1, Buf: far.bytes, Key: far.Key})
-		a.do(fabric.Send{ID: 2, Buf: src, Key: near.Key})
-		if c := b.expect(1); c.Len != n {
+		b.Recv(fabric.Recv{ID: 1, Buf: far.Bytes, Key: far.Key})
+		a.Do(fabric.Send{ID: 2, Buf: src, Key: near.Key})
+		if c := b.Expect(1); c.Len != n {
 			t.Fatalf("received %d bytes of %d", c.Len, n)
 		}
 		same("send")
 
 		scramble(src, 3*i+1)
-		a.do(fabric.Send{ID: 3, Op: fabric.OpWrite, Buf: src, Key: near.Key, RemoteKey: far.RemoteKey, Addr: far.Addr})
-		a.do(fabric.Send{ID: 4, Op: fabric.OpRead})
+		a.Do(fabric.Send{ID: 3, Op: fabric.OpWrite, Buf: src, Key: near.Key, RemoteKey: far.RemoteKey, Addr: far.Addr})
+		a.Do(fabric.Send{ID: 4, Op: fabric.OpRead})
 		same("write")
 
 		scramble(dst, 3*i+2)
-		a.do(fabric.Send{ID: 5, Op: fabric.OpRead, Buf: src, Key: near.Key, RemoteKey: far.RemoteKey, Addr: far.Addr})
+		a.Do(fabric.Send{ID: 5, Op: fabric.OpRead, Buf: src, Key: near.Key, RemoteKey: far.RemoteKey, Addr: far.Addr})
 		same("read")
 	}
 }
@@ -57,37 +58,37 @@ func TestBothWaysAtOnce(t *testing.T) {
 	eachProvider(t, func(t *testing.T, a, b *peer) {
 		const count, size = 100, 65552
 		peers := []*peer{a, b}
-		var in, out [2]memory
+		var in, out [2]fabrictest.Memory
 		for i, p := range peers {
-			in[i], out[i] = p.memory(count*size, 0), p.memory(count*size, fabric.RemoteRead)
-			scramble(out[i].bytes, i)
+			in[i], out[i] = p.Memory(count*size, 0), p.Memory(count*size, fabric.RemoteRead)
+			scramble(out[i].Bytes, i)
 			for j := range count {
-				p.recv(fabric.Recv{ID: uint64(j), Buf: in[i].bytes[j*size:][:size], Key: in[i].Key})
+				p.Recv(fabric.Recv{ID: uint64(j), Buf: in[i].Bytes[j*size:][:size], Key: in[i].Key})
 			}
 		}
 		for i, p := range peers {
 			sends := make([]fabric.Send, count) // more reads than the depth, among sends
 			for j := range sends {
-				sends[j] = fabric.Send{Buf: out[i].bytes[j*size:][:size], Key: out[i].Key}
+				sends[j] = fabric.Send{Buf: out[i].Bytes[j*size:][:size], Key: out[i].Key}
 				if j >= count/2 {
 					sends[j] = fabric.Send{
-						ID: uint64(j), Op: fabric.OpRead, Signaled: true, Buf: in[i].bytes[j*size:][:size], Key: in[i].Key,
+						ID: uint64(j), Op: fabric.OpRead, Signaled: true, Buf: in[i].Bytes[j*size:][:size], Key: in[i].Key,
 						RemoteKey: out[1-i].RemoteKey, Addr: out[1-i].Addr + uint64(j*size),
 					}
 				}
 			}
-			p.send(sends...)
+			p.Send(sends...)
 		}
 		for i, p := range peers {
 			due := [2]uint64{0, count / 2} // of receives and of reads
 			for range count {
-				c := p.next()
+				c := p.Next()
 				if group := c.ID / (count / 2); c.Err != nil || c.ID != due[group] {
 					t.Fatalf("completion %+v, want one of %v", c, due)
 				}
 				due[c.ID/(count/2)]++
 			}
-			if !bytes.Equal(in[i].bytes, out[1-i].bytes) {
+			if !bytes.Equal(in[i].Bytes, out[1-i].Bytes) {
 				t.Error("the bytes differ")
 			}
 		}
@@ -99,24 +100,24 @@ func TestInlineBufferIsFreeOnReturn(t *testing.T) {
 	const count = 40
 	got, buf := make([]byte, count*maxInline), make([]byte, maxInline)
 	for i := range count {
-		a.recv(fabric.Recv{ID: uint64(i), Buf: got[i*maxInline:][:maxInline]})
-		b.send(fabric.Send{Buf: scramble(buf, i), Inline: true})
+		a.Recv(fabric.Recv{ID: uint64(i), Buf: got[i*maxInline:][:maxInline]})
+		b.Send(fabric.Send{Buf: scramble(buf, i), Inline: true})
 	}
-	a.do(fabric.Send{ID: 99, Op: fabric.OpWrite})
+	a.Do(fabric.Send{ID: 99, Op: fabric.OpWrite})
 	for i := range count {
-		if a.expect(uint64(i)); !bytes.Equal(got[i*maxInline:][:maxInline], scramble(buf, i)) {
-			t.Fatalf("message %d changed after Exchange had returned", i)
+		if a.Expect(uint64(i)); !bytes.Equal(got[i*maxInline:][:maxInline], scramble(buf, i)) {
+			t.Fatalf("message %d changed after Post had returned", i)
 		}
 	}
 }
 
 func TestAtomics(t *testing.T) {
 	eachProvider(t, func(t *testing.T, a, b *peer) {
-		far := b.memory(4096, fabric.RemoteAtomic)
-		word := (*atomic.Uint64)(unsafe.Pointer(&far.bytes[8]))
+		far := b.Memory(4096, fabric.RemoteAtomic)
+		word := (*atomic.Uint64)(unsafe.Pointer(&far.Bytes[8]))
 		do := func(op fabric.Op, operand, swap uint64) uint64 {
 			old := make([]byte, 8)
-			a.do(fabric.Send{Op: op, Buf: old, RemoteKey: far.RemoteKey, Addr: far.Addr + 8, Operand: operand, Swap: swap})
+			a.Do(fabric.Send{Op: op, Buf: old, RemoteKey: far.RemoteKey, Addr: far.Addr + 8, Operand: operand, Swap: swap})
 			return binary.NativeEndian.Uint64(old)
 		}
 		got := [...]uint64{
@@ -147,17 +148,17 @@ func TestAtomics(t *testing.T) {
 func TestMessagesCompleteBeforeTheFlush(t *testing.T) {
 	eachProvider(t, func(t *testing.T, a, b *peer) {
 		for i := range 5 {
-			b.recv(fabric.Recv{ID: uint64(i), Buf: make([]byte, 8)})
+			b.Recv(fabric.Recv{ID: uint64(i), Buf: make([]byte, 8)})
 		}
-		a.send(fabric.Send{Buf: []byte("a")}, fabric.Send{Buf: []byte("b")}, fabric.Send{Buf: []byte("c")})
-		a.do(fabric.Send{Op: fabric.OpRead})
-		a.stop()
-		if err := await(t, b.down); !errors.Is(err, fabric.ErrDisconnected) {
-			t.Errorf("Down(%v)", err)
+		a.Send(fabric.Send{Buf: []byte("a")}, fabric.Send{Buf: []byte("b")}, fabric.Send{Buf: []byte("c")})
+		a.Do(fabric.Send{Op: fabric.OpRead})
+		a.Stop()
+		if err := await(t, b.Down); !errors.Is(err, fabric.ErrDisconnected) {
+			t.Errorf("down(%v)", err)
 		}
-		b.send(fabric.Send{ID: 5, Op: fabric.OpRead, Signaled: true})
+		b.Send(fabric.Send{ID: 5, Op: fabric.OpRead, Signaled: true})
 		for i := range uint64(6) {
-			if c := b.next(); c.ID != i || errors.Is(c.Err, fabric.ErrFlushed) != (i >= 3) {
+			if c := b.Next(); c.ID != i || errors.Is(c.Err, fabric.ErrFlushed) != (i >= 3) {
 				t.Errorf("completion %d is %+v", i, c)
 			}
 		}
@@ -166,20 +167,35 @@ func TestMessagesCompleteBeforeTheFlush(t *testing.T) {
 
 func TestArming(t *testing.T) {
 	a, b := pair(t, Transport)
-	a.do(fabric.Send{Op: fabric.OpRead}) // so that b may send
-	b.exchange(nil, nil, true)
-	if !b.batch.Armed {
-		t.Fatal("an empty queue was not armed")
+	poll := fabric.Poll{Arm: true, Done: make([]fabric.Completion, 4)}
+	if b.Queue().Poll(&poll); len(poll.Done) != 0 {
+		t.Fatalf("an idle poll gave %+v", poll.Done)
 	}
-	// One completion more than the visit can return.
-	sends := make([]fabric.Send, cap(b.batch.Done)+1)
-	for i := range sends {
-		sends[i] = fabric.Send{Op: fabric.OpWrite, Signaled: true}
+	// One message more than a poll can return.
+	count := cap(poll.Done) + 1
+	for range count {
+		b.Recv(fabric.Recv{Buf: make([]byte, 1)})
+		a.Send(fabric.Send{Buf: []byte("x")})
 	}
-	b.send(sends...)
-	await(t, b.ready)
-	if b.exchange(nil, nil, true); b.batch.Armed || len(b.done) != len(sends) {
-		t.Errorf("armed %v with %d completions of %d", b.batch.Armed, len(b.done), len(sends))
+	a.Do(fabric.Send{Op: fabric.OpRead}) // proves that they have arrived
+	await(t, b.Ready)
+	for _, want := range []int{count - 1, 1, 0} {
+		if b.Queue().Poll(&poll); len(poll.Done) != want {
+			t.Fatalf("a poll gave %d completions, want %d", len(poll.Done), want)
+		}
+	}
+}
+
+// A send that the socket takes at once completes in the batch, and only there.
+func TestPostReportsFinishedSends(t *testing.T) {
+	a, b := pair(t, Transport)
+	b.Recv(fabric.Recv{Buf: make([]byte, 1)})
+	batch := fabric.Batch{Sends: []fabric.Send{{ID: 7, Buf: []byte("x"), Signaled: true}}}
+	check(t, a.Post(&batch))
+	poll := fabric.Poll{Done: make([]fabric.Completion, 4)}
+	a.Queue().Poll(&poll)
+	if len(batch.Done) != 1 || batch.Done[0] != (fabric.Completion{ID: 7}) || len(poll.Done) != 0 {
+		t.Errorf("the batch has %+v, and the queue %+v", batch.Done, poll.Done)
 	}
 }
 
@@ -194,7 +210,7 @@ func TestOwnerMistakes(t *testing.T) {
 		"atomic size": {fabric.Batch{Sends: []fabric.Send{{Op: fabric.OpFetchAdd, Buf: make([]byte, 4)}}}, syscall.EINVAL},
 	} {
 		a, _ := pair(t, Transport)
-		if err := a.Exchange(&c.batch); !errors.Is(err, c.want) {
+		if err := a.Post(&c.batch); !errors.Is(err, c.want) {
 			t.Errorf("%s: %v, want %v", name, err, c.want)
 		}
 	}
@@ -202,14 +218,14 @@ func TestOwnerMistakes(t *testing.T) {
 
 func TestKeyOfAnotherConnection(t *testing.T) {
 	_, owner := pair(t, Transport)
-	secret := owner.memory(4096, allRights)
+	secret := owner.Memory(4096, allRights)
 	a, b := pair(t, Transport)
-	a.send(fabric.Send{Op: fabric.OpWrite, Buf: []byte{1}, RemoteKey: secret.RemoteKey, Addr: secret.Addr})
-	if err := await(t, b.down); !errors.Is(err, syscall.EPROTO) || secret.bytes[0] != 0 {
-		t.Errorf("Down(%v), and the memory holds %d", err, secret.bytes[0])
+	a.Send(fabric.Send{Op: fabric.OpWrite, Buf: []byte{1}, RemoteKey: secret.RemoteKey, Addr: secret.Addr})
+	if err := await(t, b.Down); !errors.Is(err, syscall.EPROTO) || secret.Bytes[0] != 0 {
+		t.Errorf("down(%v), and the memory holds %d", err, secret.Bytes[0])
 	}
 	const want = "the peer sent iWARP Terminate 0x1100 (unknown memory key)"
-	if err := await(t, a.down); err.Error() != fabric.Failure(syscall.ECONNRESET, want).Error() {
+	if err := await(t, a.Down); err.Error() != fabric.Failure(syscall.ECONNRESET, want).Error() {
 		t.Errorf("the writer got %v", err)
 	}
 }

@@ -46,11 +46,12 @@ func TestMessagesSurviveAWriteError(t *testing.T) {
 	b := fabric.Batch{
 		Recvs: []fabric.Recv{{ID: 1, Buf: make([]byte, 8)}, {ID: 2, Buf: make([]byte, 8)}},
 		Sends: []fabric.Send{{Signaled: true}},
-		Done:  make([]fabric.Completion, 4),
 	}
-	check(t, e.Exchange(&b))
-	if want := []fabric.Completion{{ID: 1, Len: 3}, {ID: 2, Len: 5}}; !slices.Equal(b.Done, want) || !errors.Is(e.err, fabric.ErrDisconnected) {
-		t.Errorf("completions %v and the end %v", b.Done, e.err)
+	check(t, e.Post(&b))
+	poll := fabric.Poll{Done: make([]fabric.Completion, 4)}
+	e.Poll(&poll)
+	if want := []fabric.Completion{{ID: 1, Len: 3}, {ID: 2, Len: 5}}; !slices.Equal(poll.Done, want) || !errors.Is(e.err, fabric.ErrDisconnected) {
+		t.Errorf("completions %v and the end %v", poll.Done, e.err)
 	}
 }
 
@@ -78,12 +79,13 @@ func play(t *testing.T, in []byte, step int, crc bool) outcome {
 	b := fabric.Batch{
 		Recvs: []fabric.Recv{{ID: 1, Buf: cell(5)}, {ID: 2, Buf: cell(7)}},
 		Sends: []fabric.Send{{ID: 3, Op: fabric.OpRead, Buf: cell(9)}, {ID: 4, Op: fabric.OpFetchAdd, Buf: cell(11)[:8]}},
-		Done:  make([]fabric.Completion, 8),
 	}
+	check(t, e.Post(&b))
 	var done []fabric.Completion
-	for len(s.in) > 0 && e.err == nil || e.done.len() > 0 {
-		check(t, e.Exchange(&b))
-		done, b.Recvs, b.Sends = append(done, b.Done...), nil, nil
+	poll := fabric.Poll{Done: make([]fabric.Completion, 8)}
+	for len(s.in) > 0 && e.err == nil || e.done.Len() > 0 {
+		e.Poll(&poll)
+		done = append(done, poll.Done...)
 	}
 	for _, i := range []int{0, 2, 3, 4, 6, 8, 10, 12} {
 		if !bytes.Equal(cell(i), make([]byte, 64)) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 )
 
 func request16(s string) []byte { return append([]byte(requestKey), unhex(s)...) }
@@ -56,11 +57,11 @@ func TestDialerNegotiation(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, w := dialed(t, Provider{RTR: c.offer})
-			p.send(fabric.Send{}) // must follow the RTR
-			done := p.shake(t.Context(), "x")
+			p.Send(fabric.Send{}) // must follow the RTR
+			done := p.StartHandshake(t.Context(), "x")
 			w.want("request", request16(c.request))
 			w.put(reply16(c.reply))
-			check(t, await(t, done).err)
+			check(t, await(t, done).Err)
 			w.want("first frames", unhex(c.first+goldenSend))
 			if got := p.Info().ReadDepth; got != c.depth {
 				t.Errorf("read depth %d, want %d", got, c.depth)
@@ -80,12 +81,12 @@ func TestAcceptorNegotiation(t *testing.T) {
 		"revision 1": {"10 01 0000", "00 01 0007"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := listen(t, Transport, loopback, options)
+			l := fabrictest.Listen(t, Transport, loopback, options)
 			w := dialWire(t, l)
 			w.put(request16(c.request))
 			p := accept(t, l)
-			p.send(fabric.Send{}) // must await the dialer's first frame
-			p.stop()
+			p.Send(fabric.Send{}) // must await the dialer's first frame
+			p.Stop()
 			w.want("reply", append(reply16(c.reply), "welcome"...))
 			w.wantClosed()
 		})
@@ -112,11 +113,11 @@ func TestBadAcceptors(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, w := dialed(t, Transport)
-			done := p.shake(t.Context(), "")
+			done := p.StartHandshake(t.Context(), "")
 			if w.put(c.reply); c.reply == nil {
 				w.Close()
 			}
-			if err := await(t, done).err; !errors.Is(err, c.want) || !strings.Contains(err.Error(), c.text) {
+			if err := await(t, done).Err; !errors.Is(err, c.want) || !strings.Contains(err.Error(), c.text) {
 				t.Errorf("got %v, want %v with %q", err, c.want, c.text)
 			}
 		})
@@ -125,22 +126,22 @@ func TestBadAcceptors(t *testing.T) {
 
 func TestSilentAcceptor(t *testing.T) {
 	p, _ := dialed(t, Provider{timeout: time.Millisecond})
-	if err := await(t, p.shake(t.Context(), "")).err; !errors.Is(err, syscall.ETIMEDOUT) || !strings.Contains(err.Error(), "iWARP") {
+	if err := await(t, p.StartHandshake(t.Context(), "")).Err; !errors.Is(err, syscall.ETIMEDOUT) || !strings.Contains(err.Error(), "iWARP") {
 		t.Errorf("after the timeout: %v", err)
 	}
 
 	p, w := dialed(t, Provider{timeout: time.Hour})
 	ctx, cancel := context.WithCancel(t.Context())
-	done := p.shake(ctx, "")
+	done := p.StartHandshake(ctx, "")
 	w.take(greetingSize)
 	cancel()
-	if err := await(t, done).err; !errors.Is(err, context.Canceled) {
+	if err := await(t, done).Err; !errors.Is(err, context.Canceled) {
 		t.Errorf("after cancel: %v", err)
 	}
 }
 
 func TestErrorsAreBare(t *testing.T) {
-	l := listen(t, Transport, loopback, options)
+	l := fabrictest.Listen(t, Transport, loopback, options)
 	_, inUse := Transport.Listen(l.Addr(), options)
 	check(t, l.Close())
 	_, refused := Transport.Dial(t.Context(), netip.AddrPort{}, l.Addr(), options)
@@ -152,7 +153,7 @@ func TestErrorsAreBare(t *testing.T) {
 }
 
 func TestBadDialersHarmNoOther(t *testing.T) {
-	l := listen(t, Provider{timeout: time.Hour}, loopback, fabric.Options{SendDepth: 1, RecvDepth: 1, Backlog: 1})
+	l := fabrictest.Listen(t, Provider{timeout: time.Hour}, loopback, fabric.Options{SendDepth: 1, RecvDepth: 1, Backlog: 1})
 	for _, bad := range [][]byte{[]byte("GET"), reply16("10 02 0000"), request16("10 02 ffff"), request16("10 00 0000")} {
 		w := dialWire(t, l)
 		w.put(bad)
@@ -166,20 +167,20 @@ func TestBadDialersHarmNoOther(t *testing.T) {
 	for range minLobby {
 		silent = append(silent, dialWire(t, l))
 	}
-	join(t, Provider{timeout: patience}, l.Addr(), l)
+	join(t, Provider{timeout: fabrictest.Patience}, l.Addr(), l)
 	silent[0].wantClosed() // it made room
 	silent[1].put(request16("00 01 0000"))
 	accept(t, l)
 }
 
 func TestSilentDialerIsDropped(t *testing.T) {
-	dialWire(t, listen(t, Provider{timeout: time.Millisecond}, loopback, options)).wantClosed()
+	dialWire(t, fabrictest.Listen(t, Provider{timeout: time.Millisecond}, loopback, options)).wantClosed()
 }
 
 func TestRequest(t *testing.T) {
-	l := listen(t, Transport, loopback, options)
+	l := fabrictest.Listen(t, Transport, loopback, options)
 	p := dial(t, Transport, l.Addr())
-	done := p.shake(t.Context(), "hello")
+	done := p.StartHandshake(t.Context(), "hello")
 	r, err := l.Next()
 	check(t, err)
 	check(t, l.Close())
@@ -192,16 +193,16 @@ func TestRequest(t *testing.T) {
 	}
 	e, err := r.Open()
 	check(t, err)
-	newPeer(t, e)
+	fabrictest.NewEnd(t, e)
 	r.Reject([]byte("busy"))
 	var rejected *fabric.RejectedError
-	if err := await(t, done).err; !errors.As(err, &rejected) || string(rejected.Data) != "busy" {
+	if err := await(t, done).Err; !errors.As(err, &rejected) || string(rejected.Data) != "busy" {
 		t.Errorf("the dialer got %#v", err)
 	}
 }
 
 func TestWildcardReportsPlainIPv4(t *testing.T) {
-	l := listen(t, Transport, netip.MustParseAddrPort("[::]:0"), options)
+	l := fabrictest.Listen(t, Transport, netip.MustParseAddrPort("[::]:0"), options)
 	addr := netip.AddrPortFrom(loopback.Addr(), l.Addr().Port())
 	a, b := join(t, Transport, addr, l)
 	if b.Info().Local != addr || b.Info().Remote != a.Info().Local {

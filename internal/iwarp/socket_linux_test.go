@@ -6,18 +6,20 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 )
 
 func TestSocketOptions(t *testing.T) {
 	opts := options
 	opts.KeepAlive, opts.TOS = 2*time.Second, 0x60
-	l := listen(t, Transport, loopback, opts)
+	l := fabrictest.Listen(t, Transport, loopback, opts)
 	e, err := Transport.Dial(t.Context(), netip.AddrPort{}, l.Addr(), opts)
 	check(t, err)
-	dialer := newPeer(t, e)
-	done := dialer.shake(t.Context(), "")
+	dialer := fabrictest.NewEnd(t, e)
+	done := dialer.StartHandshake(t.Context(), "")
 	acceptor := accept(t, l)
-	check(t, await(t, done).err)
+	check(t, await(t, done).Err)
 	plain, _ := pair(t, Transport)
 
 	get := func(p *peer, level, name int) int {

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 )
 
 // A capture is a pcap file of one TCP connection, made up from relayed bytes.
@@ -78,22 +79,22 @@ func (c *capture) relay(from int, dst, src net.Conn) (frames int) {
 
 // record uses every kind of frame, and returns a pcap file and their number.
 func record(t *testing.T, p Provider) (path string, frames int) {
-	l := listen(t, p, loopback, options)
+	l := fabrictest.Listen(t, p, loopback, options)
 	a, front := dialed(t, p)
 	back := dialWire(t, l)
 	c, counts := newCapture(), make(chan int, 2)
 	go func() { counts <- c.relay(0, back, front) }()
 	go func() { counts <- c.relay(1, front, back) }()
-	done := a.shake(t.Context(), "hello")
+	done := a.StartHandshake(t.Context(), "hello")
 	b := accept(t, l)
-	check(t, await(t, done).err)
+	check(t, await(t, done).Err)
 
 	transfer(t, a, b, 200_000)
-	m := b.memory(4096, fabric.RemoteAtomic)
+	m := b.Memory(4096, fabric.RemoteAtomic)
 	for _, op := range []fabric.Op{fabric.OpFetchAdd, fabric.OpCompareSwap} {
-		a.do(fabric.Send{Op: op, Buf: make([]byte, 8), RemoteKey: m.RemoteKey, Addr: m.Addr, Operand: 1})
+		a.Do(fabric.Send{Op: op, Buf: make([]byte, 8), RemoteKey: m.RemoteKey, Addr: m.Addr, Operand: 1})
 	}
-	a.send(fabric.Send{Op: fabric.OpRead, Signaled: true, Buf: make([]byte, 8), RemoteKey: m.RemoteKey, Addr: m.Addr})
+	a.Send(fabric.Send{Op: fabric.OpRead, Signaled: true, Buf: make([]byte, 8), RemoteKey: m.RemoteKey, Addr: m.Addr})
 	frames = await(t, counts) + await(t, counts)
 	path = filepath.Join(t.TempDir(), "iwarp.pcap")
 	check(t, os.WriteFile(path, c.file, 0o600))

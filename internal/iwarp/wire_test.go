@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fabrictest"
 )
 
 func unhex(s string) []byte {
@@ -34,7 +35,7 @@ func newWire(t *testing.T, conn net.Conn, err error) wire {
 	t.Helper()
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(fabrictest.Patience)))
 	return wire{conn.(*net.TCPConn), t}
 }
 
@@ -74,7 +75,7 @@ func (w wire) want(what string, want []byte) {
 // wired returns an acceptor that is free to send, and its dialer.
 func wired(t *testing.T, p Provider) (*peer, wire) {
 	t.Helper()
-	l := listen(t, p, loopback, options)
+	l := fabrictest.Listen(t, p, loopback, options)
 	w := dialWire(t, l)
 	w.put(p.request(nil).encode(requestKey))
 	a := accept(t, l)
@@ -137,12 +138,12 @@ func TestGoldenFrames(t *testing.T) {
 			0000000000000004 ffffffffffffffff 0000000000000003 ffffffffffffffff 00000000`,
 		},
 	} {
-		a.send(c.send)
+		a.Send(c.send)
 		w.want("request", unhex(c.want))
 	}
 
-	m := a.memory(4096, allRights)
-	copy(m.bytes, "xyz")
+	m := a.Memory(4096, allRights)
+	copy(m.Bytes, "xyz")
 	w.put(atomicFrame(atomicFetchAdd, m.RemoteKey, m.Addr+8), readFrame(2, m.RemoteKey, m.Addr, 3))
 	w.want("atomic response", unhex("001e 414b 00000000 00000003 00000001 00000000 00000009 0000000000000000 00000000"))
 	w.want("read response", unhex("0011 c142 00000007 0000000000000000 78797a 00 00000000"))
@@ -157,18 +158,18 @@ func TestGoldenCRC(t *testing.T) {
 		t.Error("the known sum is refused")
 	}
 	a, w := wired(t, Provider{CRC: true})
-	a.send(fabric.Send{Buf: []byte("hi")})
+	a.Send(fabric.Send{Buf: []byte("hi")})
 	frame := w.frame()
 	if !validCRC(frame) {
 		t.Errorf("sent %x", frame)
 	}
 
 	buf := make([]byte, 2)
-	a.recv(fabric.Recv{Buf: buf})
+	a.Recv(fabric.Recv{Buf: buf})
 	frame[untaggedSize] ^= 1
 	w.put(frame)
-	if err := await(t, a.down); !errors.Is(err, syscall.EPROTO) || buf[0] != 0 {
-		t.Errorf("a damaged frame gave Down(%v) and placed %q", err, buf)
+	if err := await(t, a.Down); !errors.Is(err, syscall.EPROTO) || buf[0] != 0 {
+		t.Errorf("a damaged frame gave down(%v) and placed %q", err, buf)
 	}
 	if got := w.frame(); cause(be.Uint16(got.body())) != causeCRC || !validCRC(got) {
 		t.Errorf("answered with %x", got)
@@ -200,7 +201,7 @@ func TestMaskedAtomics(t *testing.T) {
 func TestHostileFrames(t *testing.T) {
 	const size = 4096
 	patched := func(frame []byte, at int, b byte) []byte { frame[at] = b; return frame }
-	type scene struct{ all, readOnly, writeOnly, none, closed memory }
+	type scene struct{ all, readOnly, writeOnly, none, closed fabrictest.Memory }
 	for name, c := range map[string]struct {
 		ask    fabric.Op // posted first, with an 8-byte buffer, unless it is OpSend
 		frames func(scene) []byte
@@ -253,24 +254,24 @@ func TestHostileFrames(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a, w := wired(t, Provider{})
 			s := scene{
-				a.memory(size, allRights), a.memory(size, fabric.RemoteRead), a.memory(size, fabric.RemoteWrite),
-				a.memory(size, 0), a.memory(size, allRights),
+				a.Memory(size, allRights), a.Memory(size, fabric.RemoteRead), a.Memory(size, fabric.RemoteWrite),
+				a.Memory(size, 0), a.Memory(size, allRights),
 			}
 			check(t, s.closed.Close())
-			a.recv(fabric.Recv{Buf: make([]byte, 8)})
+			a.Recv(fabric.Recv{Buf: make([]byte, 8)})
 			if c.ask != fabric.OpSend {
-				a.send(fabric.Send{Op: c.ask, Buf: s.none.bytes[:8], Key: s.none.Key, Signaled: true})
+				a.Send(fabric.Send{Op: c.ask, Buf: s.none.Bytes[:8], Key: s.none.Key, Signaled: true})
 				w.frame()
 			}
 			w.put(c.frames(s))
-			if err := await(t, a.down); !errors.Is(err, syscall.EPROTO) {
-				t.Errorf("Down(%v)", err)
+			if err := await(t, a.Down); !errors.Is(err, syscall.EPROTO) {
+				t.Errorf("down(%v)", err)
 			}
 			if got := w.frame(); got.opcode() != opTerminate || cause(be.Uint16(got.body())) != c.want {
 				t.Errorf("answered with %x, want a Terminate of %#04x", got, c.want)
 			}
-			for _, m := range []memory{s.all, s.readOnly, s.writeOnly, s.none} {
-				if !bytes.Equal(m.bytes, make([]byte, size)) {
+			for _, m := range []fabrictest.Memory{s.all, s.readOnly, s.writeOnly, s.none} {
+				if !bytes.Equal(m.Bytes, make([]byte, size)) {
 					t.Error("memory has changed")
 				}
 			}
@@ -283,54 +284,54 @@ const flood = 64 << 20
 
 func TestUnansweredReadsAreBounded(t *testing.T) {
 	a, w := wired(t, Provider{})
-	m := a.memory(flood, fabric.RemoteRead)
+	m := a.Memory(flood, fabric.RemoteRead)
 	var frames [][]byte
 	for i := range uint32(maxServed + 1) {
 		frames = append(frames, readFrame(i+1, m.RemoteKey, m.Addr, flood))
 	}
 	w.put(frames...)
-	if err := await(t, a.down); !errors.Is(err, syscall.EPROTO) {
-		t.Errorf("Down(%v)", err)
+	if err := await(t, a.Down); !errors.Is(err, syscall.EPROTO) {
+		t.Errorf("down(%v)", err)
 	}
 }
 
 // A memory's Close unmaps it, so these crash if it is touched afterwards.
 func TestDeregisterInMidFrame(t *testing.T) {
 	for name, c := range map[string]struct {
-		start  func(*peer, wire, memory)
+		start  func(*peer, wire, fabrictest.Memory)
 		resume string
 		want   error
 	}{
-		"peer reads": {func(_ *peer, w wire, m memory) {
+		"peer reads": {func(_ *peer, w wire, m fabrictest.Memory) {
 			w.put(readFrame(1, m.RemoteKey, m.Addr, flood))
 			w.frame()
 		}, "", syscall.EPROTO},
-		"owner sends": {func(a *peer, w wire, m memory) {
-			a.send(fabric.Send{Buf: m.bytes, Key: m.Key})
+		"owner sends": {func(a *peer, w wire, m fabrictest.Memory) {
+			a.Send(fabric.Send{Buf: m.Bytes, Key: m.Key})
 			w.frame()
 		}, "", syscall.EFAULT},
-		"peer writes": {func(a *peer, w wire, m memory) {
-			a.recv(fabric.Recv{Buf: make([]byte, 8)})
+		"peer writes": {func(a *peer, w wire, m fabrictest.Memory) {
+			a.Recv(fabric.Recv{Buf: make([]byte, 8)})
 			w.put(sendFrame(true, 1, 0, ""), appendTagged(nil, opWrite, true, m.RemoteKey, m.Addr, 100))
-			a.expect(0)
+			a.Expect(0)
 		}, "more", syscall.EPROTO},
-		"owner reads": {func(a *peer, w wire, m memory) {
-			a.send(fabric.Send{Op: fabric.OpRead, Buf: m.bytes[:100], Key: m.Key, Signaled: true})
-			a.recv(fabric.Recv{Buf: make([]byte, 8)})
+		"owner reads": {func(a *peer, w wire, m fabrictest.Memory) {
+			a.Send(fabric.Send{Op: fabric.OpRead, Buf: m.Bytes[:100], Key: m.Key, Signaled: true})
+			a.Recv(fabric.Recv{Buf: make([]byte, 8)})
 			w.frame()
 			w.put(sendFrame(true, 1, 0, ""), appendTagged(nil, opReadResponse, true, plainTag, 0, 100))
-			a.expect(0)
+			a.Expect(0)
 		}, "more", syscall.EFAULT},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, w := wired(t, Provider{})
-			m := a.memory(flood, allRights)
+			m := a.Memory(flood, allRights)
 			c.start(a, w, m)
 			check(t, m.Close())
 			w.put([]byte(c.resume))
 			_, _ = io.Copy(io.Discard, w) // it may end with a reset
-			if err := await(t, a.down); !errors.Is(err, c.want) {
-				t.Errorf("Down(%v), want %v", err, c.want)
+			if err := await(t, a.Down); !errors.Is(err, c.want) {
+				t.Errorf("down(%v), want %v", err, c.want)
 			}
 		})
 	}
