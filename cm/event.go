@@ -14,12 +14,12 @@ import (
 )
 
 // Two goroutines serve the process from its first ID on: one hands out the
-// events of the channel, and one looks out for the removal of devices. Neither
-// makes a call that waits for a peer.
+// events of the shared channel, and one looks out for the removal of devices.
+// Neither makes a call that waits for a peer.
 var events struct {
-	mu      sync.Mutex // guards the rest
-	started bool
-	ids     map[verbs.Tag]*ID
+	mu     sync.Mutex     // guards the rest
+	shared *verbs.Channel // nil until startEvents has succeeded, and then fixed
+	ids    map[verbs.Tag]*ID
 }
 
 var errDeviceRemoved = fabric.Failure(syscall.ENODEV, "the RDMA device was removed")
@@ -29,7 +29,7 @@ var errDeviceRemoved = fabric.Failure(syscall.ENODEV, "the RDMA device was remov
 func startEvents() error {
 	events.mu.Lock()
 	defer events.mu.Unlock()
-	if events.started {
+	if events.shared != nil {
 		return nil
 	}
 	// Asking first gives a better error, and sooner: librdmacm waits for seconds
@@ -37,10 +37,11 @@ func startEvents() error {
 	if err := Available(); err != nil {
 		return err
 	}
-	if err := verbs.Open(); err != nil {
+	shared, err := verbs.Open()
+	if err != nil {
 		return fmt.Errorf("%w: %w", fabric.ErrUnavailable, err)
 	}
-	events.started, events.ids = true, map[verbs.Tag]*ID{}
+	events.shared, events.ids = shared, map[verbs.Tag]*ID{}
 	go dispatchEvents()
 	go func() {
 		for verbs.WaitHotplug() {
@@ -71,18 +72,21 @@ func tracked(tag verbs.Tag) *ID {
 
 func dispatchEvents() {
 	for {
-		event, err := verbs.NextEvent()
-		if err != nil {
-			// Memory is short, or the process has changed its credentials, which
-			// disables the channel. No event can reach anyone until that passes.
-			endAll(fmt.Errorf("rdma_cm has stopped working: %w", err), func(*ID) bool { return true })
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
-		dispatch(event)
+		// Waiting fails if memory is short, or if the process has changed its
+		// credentials, which disables the channel. No event can reach anyone until
+		// that passes.
+		err := events.shared.Wait(dispatchAndGoOn)
+		endAll(fmt.Errorf("rdma_cm has stopped working: %w", err), func(*ID) bool { return true })
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 
+func dispatchAndGoOn(event verbs.Event) (stop bool) {
+	dispatch(event)
+	return false
+}
+
+// dispatch hands an event to its ID. It never blocks.
 func dispatch(event verbs.Event) {
 	id := tracked(event.Tag)
 	if event.Kind == verbs.ConnectRequest {
@@ -149,7 +153,7 @@ func endAll(err error, match func(*ID) bool) {
 }
 
 // backgroundCalls bounds the threads that a burst of events can occupy.
-var backgroundCalls = make(chan struct{}, 4)
+var backgroundCalls = make(chan struct{}, 16)
 
 // inBackground runs f, whose calls may be slow on a NIC but wait for no peer.
 func inBackground(f func()) {

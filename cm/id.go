@@ -59,7 +59,9 @@ type ID struct {
 	// room for one success and for the failure that ends the ID.
 	steps chan error
 
-	mu          sync.Mutex // guards the rest
+	mu          sync.Mutex     // guards the rest
+	dialChannel *verbs.Channel // where the ID reports until it is connected, or nil; changing it takes calls too
+	notifyTimer *time.Timer
 	peer        Params
 	down        func(error)
 	live        bool // connected or accepted, so an end goes to down
@@ -113,7 +115,7 @@ func (id *ID) Connect(ctx context.Context, p Params, down func(error)) error {
 	id.down = down
 	id.mu.Unlock()
 	data := string(p.Data) // the call may outlive this one
-	return id.step(ctx, func() error {
+	return id.step(ctx, id.device.IWARP(), func() error {
 		id.linked = true
 		return id.raw.Connect([]byte(data), p.ReadDepth)
 	})
@@ -150,10 +152,12 @@ func (id *ID) Reject(data []byte) {
 // Notify says that an accepted ID has received its first message. That keeps
 // the connection from timing out if the handshake's last packet was lost.
 func (id *ID) Notify() {
-	if id.isEstablished() {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if id.established || id.notifyTimer != nil {
 		return
 	}
-	time.AfterFunc(notifyDelay, func() {
+	id.notifyTimer = time.AfterFunc(notifyDelay, func() {
 		if !id.isEstablished() && id.failure() == nil {
 			inBackground(func() { id.callIfOpen(id.raw.Notify) })
 		}
@@ -199,6 +203,7 @@ func (id *ID) Close() {
 		id.closed = true
 		untrack(id)
 		id.raw.Destroy()
+		id.returnDialChannel()
 	})
 }
 
@@ -221,34 +226,6 @@ func (id *ID) callIfOpen(f func()) {
 	_ = id.call(func() error { f(); return nil })
 }
 
-// step starts an operation and waits for the event that completes it. Since
-// starting may block, that has a goroutine of its own.
-func (id *ID) step(ctx context.Context, start func() error) error {
-	if err := id.failure(); err != nil {
-		return err
-	}
-	if ctx.Err() == nil {
-		go func() {
-			err := id.call(func() error {
-				if id.failure() != nil {
-					return nil // cancelled before it began
-				}
-				return start()
-			})
-			if err != nil {
-				id.end(err)
-			}
-		}()
-	}
-	select {
-	case err := <-id.steps:
-		return err
-	case <-ctx.Done():
-		id.abandon()
-		return ctx.Err()
-	}
-}
-
 func (id *ID) failure() error {
 	id.mu.Lock()
 	defer id.mu.Unlock()
@@ -261,6 +238,9 @@ func (id *ID) advance(event verbs.Event) {
 	defer id.mu.Unlock()
 	accepted := id.live
 	id.established = id.established || event.Kind == verbs.Established
+	if id.notifyTimer != nil {
+		id.notifyTimer.Stop()
+	}
 	if accepted || id.err != nil {
 		return
 	}
@@ -290,7 +270,7 @@ func (id *ID) end(err error) {
 			}
 		})
 	default:
-		id.steps <- err
+		id.failStep()
 	}
 }
 
@@ -300,6 +280,6 @@ func (id *ID) abandon() {
 	defer id.mu.Unlock()
 	if id.err == nil {
 		id.err = net.ErrClosed
-		id.steps <- id.err // for a Connect in another goroutine
+		id.failStep() // for a Connect in another goroutine
 	}
 }

@@ -86,11 +86,10 @@ func Resolve(ctx context.Context, local, remote netip.AddrPort, opts Options) (*
 	if err := startEvents(); err != nil {
 		return nil, err
 	}
-	raw, err := verbs.NewID()
+	id, err := newDialer()
 	if err != nil {
 		return nil, err
 	}
-	id := newID(raw, nil)
 	if err := id.resolve(ctx, local, remote, opts); err != nil {
 		if ctx.Err() != nil {
 			go id.Close() // a call may still be under way
@@ -106,7 +105,7 @@ func (id *ID) resolve(ctx context.Context, local, remote netip.AddrPort, opts Op
 	if err := id.bindSource(local, remote); err != nil {
 		return err
 	}
-	err := id.step(ctx, func() error { return id.raw.ResolveAddr(remote, resolveTimeout) })
+	err := id.step(ctx, false, func() error { return id.raw.ResolveAddr(remote, resolveTimeout) })
 	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EADDRNOTAVAIL) || err == nil && !id.describe() {
 		return RouteError(remote.Addr())
 	}
@@ -119,7 +118,8 @@ func (id *ID) resolve(ctx context.Context, local, remote netip.AddrPort, opts Op
 	if err := opts.apply(id.raw); err != nil {
 		return err
 	}
-	return id.step(ctx, func() error { return id.raw.ResolveRoute(resolveTimeout) })
+	port, _ := id.raw.Port() // only an InfiniBand route can need a query of the fabric
+	return id.step(ctx, !port.Ethernet, func() error { return id.raw.ResolveRoute(resolveTimeout) })
 }
 
 // bindSource binds a dialer if its caller, or librdmacm, needs that.

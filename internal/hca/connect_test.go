@@ -114,6 +114,46 @@ func TestCancelHandshake(t *testing.T) {
 	}
 }
 
+// There are more dials than package cm has event channels to lend.
+func TestManyDialsAtOnce(t *testing.T) {
+	const dials = 300
+	opts := fabric.Options{SendDepth: 1, RecvDepth: 1, Backlog: dials}
+	l := listen(t, deviceAddr(t), opts)
+	var dialers []*fabrictest.End
+	for range dials {
+		ep, err := Transport.Dial(t.Context(), anyAddr, l.Addr(), opts)
+		check(t, err)
+		dialers = append(dialers, fabrictest.NewEnd(t, ep))
+	}
+	var answers []<-chan fabrictest.Answer
+	for _, e := range dialers {
+		answers = append(answers, e.StartHandshake(t.Context(), ""))
+	}
+	for range dials {
+		ep, err := fabrictest.NextRequest(t, l).Open()
+		check(t, err)
+		answers = append(answers, fabrictest.NewEnd(t, ep).StartHandshake(t.Context(), ""))
+	}
+	for _, answered := range answers {
+		check(t, result(t, answered))
+	}
+}
+
+// The disconnect may come while the dialer moves from one event channel to another.
+func TestDisconnectRightAfterAccept(t *testing.T) {
+	l := listen(t, deviceAddr(t), testOptions)
+	for range 100 {
+		a, answered := dial(t.Context(), t, l.Addr(), testOptions)
+		accept(t, fabrictest.NextRequest(t, l)).Close()
+		if err := result(t, answered); err == nil {
+			wantErr(t, a.whyDown(), fabric.ErrDisconnected)
+		} else if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.ECONNABORTED) {
+			t.Fatalf("got %v, want the end of the connection", err)
+		}
+		a.Close()
+	}
+}
+
 func TestPortConflict(t *testing.T) {
 	device := deviceAddr(t).Addr()
 	for _, first := range []netip.Addr{device, netip.IPv6Unspecified()} {

@@ -20,18 +20,11 @@ const (
 	maxQueues          = 8
 )
 
-// devices holds those that have endpoints. None can be kept for later: it is
-// the endpoints' IDs that keep librdmacm from closing a device.
-var devices = struct {
-	mu   sync.Mutex // guards open and every device's users; held while one opens or closes
-	open map[*verbs.Context]*device
-}{open: map[*verbs.Context]*device{}}
-
 // A device is what the endpoints on one RDMA device share.
 type device struct {
 	*verbs.Device
 	shared *domain
-	users  int
+	lease  *lease
 
 	queuesMu sync.Mutex // guards queues; held while one is made
 	queues   []*queue
@@ -41,44 +34,34 @@ type device struct {
 	err       error // why the device is of no more use
 }
 
-// acquireDevice returns the device of c, for a caller that holds an ID on it
-// until it has called release.
-func acquireDevice(c *verbs.Context) (*device, error) {
-	if c == nil {
-		return nil, fabric.Failure(syscall.ENODEV, "the RDMA device was removed")
+func openDevice(l *lease) (*device, error) {
+	raw, err := verbs.OpenDevice(l.context)
+	if err != nil {
+		return nil, err
 	}
-	devices.mu.Lock()
-	defer devices.mu.Unlock()
-	d := devices.open[c]
-	if d == nil {
-		raw, err := verbs.OpenDevice(c)
-		if err != nil {
-			return nil, err
-		}
-		shared, err := newDomain(raw)
-		if err != nil {
-			raw.Close()
-			return nil, err
-		}
-		d = &device{Device: raw, shared: shared, endpoints: map[verbs.Tag]*endpoint{}}
-		devices.open[c] = d
-		go d.serveAsync()
+	shared, err := newDomain(raw)
+	if err != nil {
+		raw.Close()
+		return nil, err
 	}
-	d.users++
+	d := &device{Device: raw, shared: shared, lease: l, endpoints: map[verbs.Tag]*endpoint{}}
+	go d.serveAsync()
 	return d, nil
 }
 
-func (d *device) release() {
-	devices.mu.Lock()
-	defer devices.mu.Unlock()
-	if d.users--; d.users == 0 {
-		delete(devices.open, d.Context)
-		for _, q := range d.queues {
-			q.close()
-		}
-		d.shared.close()
-		d.Close()
+// close frees a device that has no endpoints.
+func (d *device) close() {
+	for _, q := range d.allQueues() {
+		q.close()
 	}
+	d.shared.close()
+	d.Close()
+}
+
+func (d *device) allQueues() []*queue {
+	d.queuesMu.Lock()
+	defer d.queuesMu.Unlock()
+	return d.queues
 }
 
 // reserve finds room for that many completions of a new endpoint.
@@ -164,10 +147,7 @@ func (d *device) serveAsync() {
 // failCQ ends the connections on the completion queue with that tag, if there
 // is one.
 func (d *device) failCQ(tag verbs.Tag, err error) {
-	d.queuesMu.Lock()
-	queues := d.queues
-	d.queuesMu.Unlock()
-	if !slices.ContainsFunc(queues, func(q *queue) bool { return q.markFailed(tag, err) }) {
+	if !slices.ContainsFunc(d.allQueues(), func(q *queue) bool { return q.markFailed(tag, err) }) {
 		return
 	}
 	for _, e := range d.subscribers() {
@@ -183,7 +163,7 @@ func (d *device) subscribers() []*endpoint {
 	return slices.Collect(maps.Values(d.endpoints))
 }
 
-// fail ends every connection on d. After release there are none.
+// fail ends every connection on d. After close there are none.
 func (d *device) fail(err error) {
 	if !errors.Is(err, syscall.ENODEV) {
 		err = fabric.Failure(syscall.ENODEV, "RDMA device "+d.Name()+" was removed or has failed: "+err.Error())
@@ -191,6 +171,7 @@ func (d *device) fail(err error) {
 	d.mu.Lock()
 	d.err = err
 	d.mu.Unlock()
+	d.lease.stopLingering()
 	for _, e := range d.subscribers() {
 		e.down(err)
 	}

@@ -35,13 +35,14 @@ type endpoint struct {
 	id             *cm.ID
 	info           fabric.Info
 	connectPending bool // the kernel may still be connecting, and would keep Stop and Close waiting
-	ended          bool // by down or Stop
+	ended          bool // by end or Stop
 }
 
 // newEndpoint builds the queues of id. On success the endpoint owns id.
 func newEndpoint(id *cm.ID, opts fabric.Options) (*endpoint, error) {
 	raw := verbs.IDOf(id.Handle())
-	d, err := acquireDevice(raw.Context())
+	local, remote := id.Addrs()
+	d, err := acquireDevice(raw.Context(), local.Addr())
 	if err != nil {
 		return nil, err
 	}
@@ -50,16 +51,18 @@ func newEndpoint(id *cm.ID, opts fabric.Options) (*endpoint, error) {
 		e.releaseDevice()
 		return nil, err
 	}
+	port, _ := raw.Port() // the rate may stay unknown
 	e.info = fabric.Info{
+		Local:                local,
+		Remote:               remote,
 		ProbeTarget:          e.info.ProbeTarget,
 		Device:               d.Name(),
-		Rate:                 linkRate(d.Name(), raw.Port()),
+		Rate:                 port.Rate,
 		MaxInline:            e.qp.MaxInline,
 		ReadDepth:            fabric.MaxReadDepth,
 		Atomics:              d.Limits.Atomics,
 		ReadsNeedRemoteWrite: d.IWARP(),
 	}
-	e.info.Local, e.info.Remote = id.Addrs()
 	e.agreeReadDepth(d.Limits.ReadDepth)
 	return e, nil
 }
@@ -139,7 +142,7 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error))
 	if e.dialer {
 		err = e.connect(ctx, params)
 	} else {
-		err = e.id.Accept(params, e.down)
+		err = e.id.Accept(params, e.disconnected)
 	}
 
 	e.mu.Lock()
@@ -158,7 +161,7 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error))
 // queue pair and its receives then move to a new ID.
 func (e *endpoint) connect(ctx context.Context, params cm.Params) error {
 	for attempt := 1; ; attempt++ {
-		err := e.id.Connect(ctx, params, e.down)
+		err := e.id.Connect(ctx, params, e.disconnected)
 		again := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EINTR)
 		if !again || e.resolveAgain == nil || attempt == portAttempts {
 			return err
@@ -203,13 +206,20 @@ func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registrati
 	return e.domain.register(mem, access)
 }
 
-// down reports the first end of the connection.
-func (e *endpoint) down(err error) {
+// down ends the connection because of a failure of the device or a queue.
+func (e *endpoint) down(err error) { e.end(err, true) }
+
+// disconnected follows a disconnect by package cm. That flushes the queue pair,
+// except on iWARP, where siw would leave its reads outstanding for ever.
+func (e *endpoint) disconnected(err error) { e.end(err, e.device.IWARP()) }
+
+// end reports the first end of the connection.
+func (e *endpoint) end(err error, flush bool) {
 	e.mu.Lock()
 	first := !e.ended
-	if first {
-		e.ended = true
-		e.qp.Flush() // a disconnect leaves siw's reads outstanding for ever
+	e.ended = true
+	if first && flush {
+		e.qp.Flush()
 	}
 	e.mu.Unlock()
 	if first {
@@ -256,5 +266,5 @@ func (e *endpoint) releaseDevice() {
 	if e.domain != e.device.shared {
 		e.domain.close()
 	}
-	e.device.release()
+	e.device.lease.release()
 }

@@ -3,8 +3,8 @@
 //
 // Endpoints on one device share its protection domain, its pools and a few
 // completion queues. One goroutine waits for the interrupts of each queue, and
-// one for the device's failures. All of that exists only while the device has
-// an endpoint.
+// one for the device's failures. All of that exists while the device has an
+// endpoint, and for two seconds more.
 package hca
 
 import (

@@ -5,50 +5,33 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
-// inventoryAge is how long a list of the devices serves. Making one is slower
-// than making a connection.
-const inventoryAge = time.Second
-
+// inventory keeps the list of devices, since making one is slower than making a
+// connection.
 var inventory struct {
 	mu      sync.Mutex // guards the rest
 	devices []cm.Device
-	taken   time.Time
+	changes uint64 // the value of verbs.Changes before the list was made
 }
 
-// find returns what search finds among the devices. Only a fresh list can make
-// it give up.
-func find[T any](search func([]cm.Device) (T, bool)) (T, bool) {
+// findOwnAddr is ownAddr for this host's devices. It lists them anew if the old
+// list has no address, or if mustBeCurrent and something has changed.
+func findOwnAddr(want4, skipIWARP, mustBeCurrent bool) (netip.Addr, bool) {
 	inventory.mu.Lock()
 	defer inventory.mu.Unlock()
-	if time.Since(inventory.taken) < inventoryAge {
-		if found, ok := search(inventory.devices); ok {
-			return found, true
+	if !mustBeCurrent || inventory.changes == verbs.Changes() {
+		if addr, ok := ownAddr(inventory.devices, want4, skipIWARP); ok {
+			return addr, true
 		}
 	}
+	inventory.changes = verbs.Changes()
 	inventory.devices, _ = cm.Devices() // finding nothing leads to a diagnosis
-	inventory.taken = time.Now()
-	return search(inventory.devices)
-}
-
-// linkRate returns the bits per second of a device's port, or zero.
-func linkRate(name string, port int) int64 {
-	rate, _ := find(func(devices []cm.Device) (int64, bool) {
-		for _, d := range devices {
-			for _, p := range d.Ports {
-				if d.Name == name && p.Number == port {
-					return p.Rate, true
-				}
-			}
-		}
-		return 0, true // not worth a fresh list for every connection
-	})
-	return rate
+	return ownAddr(inventory.devices, want4, skipIWARP)
 }
 
 // route replaces loopback addresses, which no device has, with one of this host.
@@ -59,9 +42,7 @@ func route(local, remote netip.AddrPort, skipIWARP bool) (from, to netip.AddrPor
 	if !loopback && !skipIWARP {
 		return local, remote, nil
 	}
-	own, ok := find(func(devices []cm.Device) (netip.Addr, bool) {
-		return ownAddr(devices, remote.Addr().Is4(), skipIWARP)
-	})
+	own, ok := findOwnAddr(remote.Addr().Is4(), skipIWARP, loopback)
 	switch {
 	case !ok:
 		return from, to, errNoAddress()

@@ -4,6 +4,7 @@ package hca
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -11,9 +12,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/fabrictest"
+	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
 // A softLink is the rxe or siw device of a guest that the tests may break.
@@ -65,6 +68,7 @@ func failure(l fabric.Listener) <-chan error {
 func TestDeviceRemoval(t *testing.T) {
 	link := labLink(t)
 	before := baseline(t)
+	setLingerTime(t, time.Hour) // a removal must not wait for that
 	for range 3 {
 		t.Run("busy", func(t *testing.T) {
 			l := listen(t, deviceAddr(t), testOptions)
@@ -109,6 +113,7 @@ func TestDeviceRemoval(t *testing.T) {
 			pair(t, false)
 		})
 	}
+	closeDevices(t)
 	before.returns(t)
 }
 
@@ -156,6 +161,23 @@ func TestRemovalSparesOtherDevices(t *testing.T) {
 	check(t, fabrictest.Receive(t, deleted, "end of the removal"))
 	a.tell(b, "unharmed")
 	connect(t, l, here, testOptions)
+}
+
+// A RoCE port takes its MTU from its interface, and the device does not announce
+// a change.
+func TestPortFollowsItsInterface(t *testing.T) {
+	link := labLink(t)
+	if link.driver != "rxe" {
+		t.Skip("only RoCE has a path MTU")
+	}
+	a, _ := pair(t, false)
+	id := verbs.IDOf(a.Endpoint.(*endpoint).id.Handle())
+	for _, c := range []struct{ ofInterface, ofPort int }{{1500, 1024}, {9000, 4096}} {
+		run(t, fmt.Sprintf("ip link set %s mtu %d", link.netdev, c.ofInterface))
+		if port, _ := id.Port(); port.MTU != c.ofPort {
+			t.Errorf("%+v: the port is %+v", c, port)
+		}
+	}
 }
 
 // With its SYNs lost, siw's rdma_connect blocks.

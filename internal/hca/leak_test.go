@@ -55,18 +55,6 @@ func eventually(t testing.TB, done func() bool) bool {
 	return false
 }
 
-// closeDevices waits until no device is open.
-func closeDevices(t *testing.T) {
-	t.Helper()
-	if !eventually(t, func() bool {
-		devices.mu.Lock()
-		defer devices.mu.Unlock()
-		return len(devices.open) == 0
-	}) {
-		t.Fatal("a device is still open")
-	}
-}
-
 // baseline returns the usage of a process that has had a connection.
 func baseline(t *testing.T) usage {
 	deviceAddr(t)
@@ -80,7 +68,10 @@ func (u usage) returns(t *testing.T) {
 	var now usage
 	if !eventually(t, func() bool {
 		now = measure(t)
-		now.goroutines = max(now.goroutines, u.goroutines) // some were on their way out
+		// When u was measured, goroutines may have been on their way out, and package
+		// cm may have had a spare event channel.
+		now.goroutines = max(now.goroutines, u.goroutines)
+		now.descriptors = max(now.descriptors, u.descriptors)
 		return now == u
 	}) {
 		t.Fatalf("had %+v, and now %+v", u, now)
@@ -136,7 +127,7 @@ func TestConnectionsShareGoroutinesAndDescriptors(t *testing.T) {
 	var many usage
 	if !eventually(t, func() bool {
 		many = measure(t)
-		return many.goroutines <= one.goroutines && many.descriptors == one.descriptors
+		return many.goroutines <= one.goroutines && many.descriptors <= one.descriptors
 	}) {
 		t.Fatalf("one connection takes %+v, and many %+v", one, many)
 	}

@@ -7,52 +7,104 @@ import "C"
 
 import (
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
 )
 
-// The process has one event channel, which is never closed.
-var channel struct {
-	// mu is held while an event is fetched, which may change a queue pair's
-	// state, and during every call in which librdmacm may open a device or
-	// close another. It guards the rest, and every Context's users and gone.
-	mu       sync.Mutex
-	c        *C.struct_rn_rdma_event_channel
-	events   *pollFile
-	hotplug  *pollFile
-	contexts map[contextKey]*Context
-	attached map[Tag]*Context // of each ID that has a device
-	guidless bool             // some device's GUID is zero
+// A Channel is where the connection manager reports the events of some IDs.
+//
+// Fetching an event is not only a read. For the answer to a dial, librdmacm moves
+// the queue pair through three states, each a command to a NIC's firmware.
+type Channel struct {
+	c    *C.struct_rn_rdma_event_channel
+	file *pollFile
+
+	// fetching is held while an event is fetched and handled. That keeps events in
+	// order, and keeps a queue pair from being destroyed while a fetch modifies it.
+	fetching sync.Mutex
 }
+
+// shared is the channel that Open makes. It is never closed.
+var shared *Channel
 
 var lastTag atomic.Uintptr
 
 func newTag() C.uintptr_t { return C.uintptr_t(lastTag.Add(1)) }
 
-// Open opens the process's event channel. It must succeed, once, before
-// anything else is used.
-func Open() error {
+// Open returns the channel that IDs use unless they have another. It must
+// succeed, once, before anything else is used.
+func Open() (*Channel, error) {
 	if err := Load(); err != nil {
-		return err
+		return nil, err
 	}
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
+	ch, err := NewChannel()
+	if err != nil {
+		return nil, err
+	}
+	shared, hotplug = ch, watchHotplug()
+	watchLinks()
+	Survey()
+	return ch, nil
+}
+
+// NewChannel opens another channel. Its owner makes sure that it destroys no
+// queue pair of the channel's IDs during Wait.
+func NewChannel() (*Channel, error) {
 	c, err := C.rn_rdma_create_event_channel()
 	if c == nil {
-		return failed("rdma_create_event_channel", err)
+		return nil, failed("rdma_create_event_channel", err)
 	}
-	events, err := watch(int(c.fd))
+	file, err := watch(int(c.fd))
 	if err != nil {
 		C.rn_rdma_destroy_event_channel(c)
-		return err
+		return nil, err
 	}
-	channel.c, channel.events = c, events
-	channel.hotplug = watchHotplug()
-	channel.contexts = map[contextKey]*Context{}
-	channel.attached = map[Tag]*Context{}
-	survey()
-	return nil
+	return &Channel{c: c, file: file}, nil
+}
+
+// Close frees a channel that has no IDs.
+func (ch *Channel) Close() {
+	ch.file.Close()
+	C.rn_rdma_destroy_event_channel(ch.c)
+}
+
+// Interrupt makes Wait return nil, now and until Resume.
+func (ch *Channel) Interrupt() { ch.file.interrupt() }
+
+// Resume undoes Interrupt.
+func (ch *Channel) Resume() { ch.file.resume() }
+
+// Wait passes events to handle until that returns true, and waits for them in
+// Go's poller. handle must not destroy an ID or a queue pair.
+func (ch *Channel) Wait(handle func(Event) (stop bool)) error {
+	var err error
+	waitErr := ch.file.Read(func(uintptr) (stop bool) {
+		stop, err = ch.Drain(handle)
+		return stop || err != nil
+	})
+	if waitErr != nil && !errors.Is(waitErr, os.ErrDeadlineExceeded) {
+		return waitErr
+	}
+	return err
+}
+
+// Drain is Wait for the events that are already there, and may run beside Wait.
+// It reports whether handle asked to stop.
+func (ch *Channel) Drain(handle func(Event) (stop bool)) (stop bool, err error) {
+	for !stop && err == nil {
+		ch.fetching.Lock()
+		var event Event
+		if event, err = ch.fetch(); err == nil {
+			stop = handle(event)
+		}
+		ch.fetching.Unlock()
+	}
+	if errors.Is(err, syscall.EAGAIN) {
+		return false, nil
+	}
+	return stop, err
 }
 
 var eventKinds = map[C.int]EventKind{
@@ -69,23 +121,12 @@ var eventKinds = map[C.int]EventKind{
 	C.RN_RDMA_CM_EVENT_DEVICE_REMOVAL:  DeviceRemoval,
 }
 
-// NextEvent waits in Go's poller for an event, and acknowledges it.
-func NextEvent() (event Event, err error) {
-	waitErr := channel.events.Read(func(uintptr) bool {
-		event, err = fetchEvent()
-		return !errors.Is(err, syscall.EAGAIN)
-	})
-	if waitErr != nil {
-		return Event{}, waitErr
-	}
-	return event, err
-}
-
-func fetchEvent() (Event, error) {
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
+// fetch takes one event and acknowledges it.
+func (ch *Channel) fetch() (Event, error) {
+	beginLibraryCall()
+	defer endLibraryCall()
 	var e *C.struct_rn_rdma_cm_event
-	if result, err := C.rn_rdma_get_cm_event(channel.c, &e); result != 0 {
+	if result, err := C.rn_rdma_get_cm_event(ch.c, &e); result != 0 {
 		return Event{}, failed("rdma_get_cm_event", err)
 	}
 	// Until then, e and its ID stay valid even if the ID is being destroyed.
@@ -105,8 +146,8 @@ func fetchEvent() (Event, error) {
 		event.Request = ID{e.id}
 	}
 	attach(e.id)
-	if c := channel.attached[event.Tag]; c != nil && event.Kind == DeviceRemoval {
-		c.gone = true // though sysfs may show it for a little longer
+	if event.Kind == DeviceRemoval {
+		markRemoved(event.Tag) // though sysfs may show it for a little longer
 	}
 	return event, nil
 }

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"syscall"
 
@@ -22,13 +23,15 @@ type Context struct {
 	name   string
 	iwarp  bool
 	inline inlineLimit
+	ports  portCache
 
 	commandFD, asyncFD int
 	node               unix.Stat_t // of commandFD
 	sysfsInode         uint64      // of node's folder, when it was opened
 
-	users int  // IDs
-	gone  bool // the device is being removed
+	users   int           // IDs
+	gone    bool          // the device is being removed
+	removed chan struct{} // closed when gone is set
 }
 
 // A contextKey has both pointers because a new context often gets the address
@@ -54,22 +57,30 @@ func (c *Context) broken(detail string) error {
 	return fabric.Failure(syscall.ECONNABORTED, detail)
 }
 
-// attach counts id as a user of its device, if it has one. channel.mu is held.
-func attach(id *C.struct_rn_rdma_cm_id) {
-	tag := Tag(id.context)
-	if id.verbs == nil || channel.attached[tag] != nil {
-		return
+// Removed returns a channel that is closed once the device is being removed.
+// The removal may wait until every ID on the device has been destroyed.
+func (c *Context) Removed() <-chan struct{} { return c.removed }
+
+// markGone records the removal. contexts.mu is held.
+func (c *Context) markGone() {
+	if !c.gone {
+		c.gone = true
+		close(c.removed)
 	}
-	key := contextKey{id.verbs, id.verbs.device}
-	c, known := channel.contexts[key]
-	if !known {
-		c = newContext(key)
+}
+
+// Hold returns an ID that does nothing but keep c valid. local is an address of
+// the device. It returns false if no such ID can be made.
+func (c *Context) Hold(local netip.Addr) (ID, bool) {
+	id, err := NewID()
+	if err != nil {
+		return ID{}, false
 	}
-	c.users++
-	channel.attached[tag] = c
-	if !known {
-		survey() // its removal may have been announced already
+	if id.Bind(netip.AddrPortFrom(local, 0)) != nil || id.Context() != c {
+		id.Destroy()
+		return ID{}, false
 	}
+	return id, true
 }
 
 func newContext(key contextKey) *Context {
@@ -79,16 +90,10 @@ func newContext(key contextKey) *Context {
 		iwarp:      key.device.transport_type == C.RN_IBV_TRANSPORT_IWARP,
 		commandFD:  int(key.c.cmd_fd),
 		asyncFD:    int(key.c.async_fd),
+		removed:    make(chan struct{}),
 	}
-	_ = unix.Fstat(c.commandFD, &c.node) // on failure release finds no match, and does nothing
+	_ = unix.Fstat(c.commandFD, &c.node) // on failure disconnectDescriptors finds no match, and does nothing
 	c.sysfsInode = c.lookUpInode()
-	for oldKey, old := range channel.contexts {
-		if old.commandFD == c.commandFD { // so librdmacm has closed old
-			old.node = unix.Stat_t{}
-			delete(channel.contexts, oldKey)
-		}
-	}
-	channel.contexts[key] = c
 	return c
 }
 
@@ -104,74 +109,13 @@ func (c *Context) lookUpInode() uint64 {
 // since it leaves devices out when the process is short of descriptors.
 func (c *Context) stillThere() bool { return c.sysfsInode != 0 && c.lookUpInode() == c.sysfsInode }
 
-// detach undoes attach for an ID that has been destroyed.
-func detach(tag Tag) {
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
-	if c := channel.attached[tag]; c != nil {
-		delete(channel.attached, tag)
-		c.users--
-		c.release()
-	}
-}
-
-// Survey looks for devices that have been removed. It returns the IDs on them,
-// whose destruction the removal may be waiting for, and whether any device is
-// left.
-func Survey() (stranded []Tag, anyLeft bool) {
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
-	anyLeft = survey()
-	for tag, c := range channel.attached {
-		if c.gone {
-			stranded = append(stranded, tag)
-		}
-	}
-	return stranded, anyLeft
-}
-
-// survey marks the contexts whose device is gone. channel.mu is held.
-func survey() (anyLeft bool) {
-	present := map[*C.struct_rn_ibv_device]bool{}
-	guidless := false
-	err := eachDevice(func(d *C.struct_rn_ibv_device) {
-		present[d] = true
-		guidless = guidless || C.rn_ibv_get_device_guid(d) == 0
-	})
-	if err != nil {
-		return true // not knowing is no reason to end connections
-	}
-	channel.guidless = guidless
-	for _, c := range channel.contexts {
-		c.gone = c.gone || !present[c.device] && !c.stillThere()
-		anyLeft = anyLeft || !c.gone
-		c.release()
-	}
-	return anyLeft || len(present) > 0
-}
-
-// MustBind reports whether an ID has to be bound, and found to have a Context,
-// before it resolves an address. Up to version 55, librdmacm crashes when
-// resolution leads to a device whose GUID is zero.
-func MustBind() bool {
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
-	return channel.guidless
-}
-
-// release lets go of a removed device that has no users. channel.mu is held.
+// disconnectDescriptors lets the kernel finish the removal of the device.
 //
 // The kernel cannot finish removing rxe, siw and some NICs while a process has
 // them open, and librdmacm keeps a device open until it meets a new one. Closing
 // the context behind its back would have it closed twice. So the descriptors are
 // pointed at /dev/null, which librdmacm may close when it likes.
-func (c *Context) release() {
-	if !c.gone || c.users > 0 {
-		return
-	}
-	if channel.contexts[c.contextKey] == c {
-		delete(channel.contexts, c.contextKey)
-	}
+func (c *Context) disconnectDescriptors() {
 	var now unix.Stat_t
 	if unix.Fstat(c.commandFD, &now) != nil || now.Dev != c.node.Dev || now.Ino != c.node.Ino {
 		return // librdmacm has closed it

@@ -16,7 +16,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
@@ -207,7 +206,7 @@ func (s *CQSet) Close() {
 	ch := s.channel
 	s.channel = nil
 	s.fetching.Unlock()
-	_ = s.file.file.SetReadDeadline(time.Unix(0, 1)) // fails only if Serve has returned
+	s.file.interrupt()
 	if fd := ch.fd; C.rn_ibv_destroy_comp_channel(ch) != 0 {
 		syscall.Close(int(fd)) // an unplugged NIC refused to destroy a queue
 	}

@@ -86,7 +86,10 @@ func (d *Device) NextAsync() (AsyncEvent, error) {
 		if e.error != 0 {
 			return AsyncEvent{}, os.NewSyscallError("ibv_get_async_event", syscall.Errno(e.error))
 		}
-		if e._type == C.RN_IBV_EVENT_DEVICE_FATAL {
+		switch e._type {
+		case C.RN_IBV_EVENT_PORT_ACTIVE, C.RN_IBV_EVENT_PORT_ERR, C.RN_IBV_EVENT_GID_CHANGE:
+			countChange()
+		case C.RN_IBV_EVENT_DEVICE_FATAL:
 			return AsyncEvent{Err: fabric.Failure(syscall.ENODEV, "RDMA device "+d.name+" has failed")}, nil
 		}
 		if e._type == C.RN_IBV_EVENT_QP_FATAL && e.tag != 0 {

@@ -9,6 +9,8 @@ package verbs
 // A signal makes siw drop a TCP connection that it has just made. If the
 // listener is siw and has yet to accept that, it takes the close for its own.
 static int connect_undisturbed(struct rn_rdma_cm_id *id, struct rn_rdma_conn_param *p) {
+	if (!id->verbs || id->verbs->device->transport_type != RN_IBV_TRANSPORT_IWARP)
+		return rn_rdma_connect(id, p);
 	sigset_t held, before;
 	sigfillset(&held);
 	sigdelset(&held, SIGSEGV); // so that Go can report a crash
@@ -37,11 +39,21 @@ import (
 // serialises the calls on it.
 type ID struct{ c *C.struct_rn_rdma_cm_id }
 
-// NewID returns an ID for a reliable connection.
-func NewID() (ID, error) {
+// NewID returns an ID for a reliable connection, on the channel that Open made.
+func NewID() (ID, error) { return shared.NewID() }
+
+// NewID returns an ID for a reliable connection, which reports to ch.
+func (ch *Channel) NewID() (ID, error) {
 	var c *C.struct_rn_rdma_cm_id
-	result, err := C.rn_rdma_create_id(channel.c, &c, newTag(), C.RN_RDMA_PS_TCP)
+	result, err := C.rn_rdma_create_id(ch.c, &c, newTag(), C.RN_RDMA_PS_TCP)
 	return ID{c}, checked("rdma_create_id", result, err)
+}
+
+// MoveTo makes id report to ch. Its unfetched events go with it, but the kernel
+// wakes nobody for them, so the caller must then drain ch.
+func (id ID) MoveTo(ch *Channel) error {
+	result, err := C.rn_rdma_migrate_id(id.c, ch.c)
+	return checked("rdma_migrate_id", result, err)
 }
 
 // IDOf returns the ID whose Handle is handle.
@@ -55,17 +67,17 @@ func (id ID) Tag() Tag { return Tag(id.c.context) }
 
 // Context returns the device that id is bound to, or nil if there is none or it
 // has been removed.
-func (id ID) Context() *Context {
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
-	if c := channel.attached[id.Tag()]; c != nil && !c.gone {
-		return c
-	}
-	return nil
-}
+func (id ID) Context() *Context { return contextOf(id.Tag()) }
 
-// Port returns the number of the device's port that id is bound to.
-func (id ID) Port() int { return int(id.c.port_num) }
+// Port describes the device's port that id is bound to. It returns false if
+// there is none, or it cannot be queried.
+func (id ID) Port() (Port, bool) {
+	c := id.Context()
+	if c == nil {
+		return Port{}, false
+	}
+	return c.port(uint8(id.c.port_num))
+}
 
 // Addrs returns the addresses of the two ends, as far as they are known.
 func (id ID) Addrs() (local, remote netip.AddrPort) {
@@ -77,18 +89,21 @@ func (id ID) Path() (Path, bool) {
 	// The GIDs in route.addr will not do: on RoCE the kernel makes them up from
 	// the IP addresses that the dialer claims.
 	p := id.c.path_rec
-	var port C.struct_rn_ibv_port_attr
-	if p == nil || id.c.num_paths == 0 || C.rn_ibv_query_port(id.c.verbs, id.c.port_num, &port) != 0 {
+	if p == nil || id.c.num_paths == 0 {
+		return Path{}, false
+	}
+	port, ok := id.Port()
+	if !ok {
 		return Path{}, false
 	}
 	return Path{
-		RoCE:      port.link_layer == C.RN_IBV_LINK_LAYER_ETHERNET,
+		RoCE:      port.Ethernet,
 		LocalGID:  *(*[16]byte)(unsafe.Pointer(&p.sgid)),
 		RemoteGID: *(*[16]byte)(unsafe.Pointer(&p.dgid)),
 		LocalLID:  uint16(p.slid),
 		RemoteLID: uint16(p.dlid),
 		MTU:       128 << p.mtu,
-		PortMTU:   128 << uint(port.active_mtu),
+		PortMTU:   port.MTU,
 	}, true
 }
 
@@ -115,8 +130,8 @@ func (id ID) Bind(addr netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
+	beginLibraryCall()
+	defer endLibraryCall()
 	result, err := C.rn_rdma_bind_addr(id.c, sa)
 	attach(id.c)
 	return checked("bind", result, err)
@@ -138,7 +153,8 @@ func (id ID) ResolveAddr(remote netip.AddrPort, timeout time.Duration) error {
 	return checked("rdma_resolve_addr", result, err)
 }
 
-// ResolveRoute starts to look for a path. It may block on the ibacm daemon.
+// ResolveRoute starts to look for a path. On InfiniBand it may block while the
+// ibacm daemon asks the fabric.
 func (id ID) ResolveRoute(timeout time.Duration) error {
 	result, err := C.rn_rdma_resolve_route(id.c, C.int(timeout.Milliseconds()))
 	return checked("rdma_resolve_route", result, err)
@@ -201,8 +217,8 @@ func (id ID) Destroy() {
 
 // swapQP replaces the queue pair that fetching an event of id may modify.
 func (id ID) swapQP(qp *C.struct_rn_ibv_qp) (old *C.struct_rn_ibv_qp) {
-	channel.mu.Lock()
-	defer channel.mu.Unlock()
+	shared.fetching.Lock()
+	defer shared.fetching.Unlock()
 	old, id.c.qp = id.c.qp, qp
 	return old
 }

@@ -34,6 +34,7 @@
 	X(cm, "RDMACM_1.0", int, rdma_ack_cm_event, (struct rn_rdma_cm_event *e), (e)) \
 	X(cm, "RDMACM_1.0", int, rdma_create_id, (struct rn_rdma_event_channel *ch, struct rn_rdma_cm_id **id, uintptr_t tag, int space), (ch, id, tag, space)) \
 	X(cm, "RDMACM_1.0", int, rdma_destroy_id, (struct rn_rdma_cm_id *id), (id)) \
+	X(cm, "RDMACM_1.0", int, rdma_migrate_id, (struct rn_rdma_cm_id *id, struct rn_rdma_event_channel *ch), (id, ch)) \
 	X(cm, "RDMACM_1.0", int, rdma_set_option, (struct rn_rdma_cm_id *id, int level, int name, void *value, size_t n), (id, level, name, value, n)) \
 	X(cm, "RDMACM_1.0", int, rdma_bind_addr, (struct rn_rdma_cm_id *id, void *addr), (id, addr)) \
 	X(cm, "RDMACM_1.0", int, rdma_resolve_addr, (struct rn_rdma_cm_id *id, void *src, void *dst, int ms), (id, src, dst, ms)) \

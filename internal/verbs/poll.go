@@ -3,10 +3,9 @@
 package verbs
 
 import (
-	"bytes"
-	"errors"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,6 +19,11 @@ type pollFile struct {
 }
 
 func (f *pollFile) Close() { f.file.Close() }
+
+// interrupt makes Read fail with os.ErrDeadlineExceeded until resume, without
+// waiting for it. Both can fail only on a closed file, which nobody reads.
+func (f *pollFile) interrupt() { _ = f.file.SetReadDeadline(time.Unix(0, 1)) }
+func (f *pollFile) resume()    { _ = f.file.SetReadDeadline(time.Time{}) }
 
 // watch makes a library's descriptor non-blocking and gives the poller a
 // duplicate, since the library closes its own.
@@ -39,37 +43,4 @@ func adopt(fd int) *pollFile {
 	file := os.NewFile(uintptr(fd), "rdma")
 	raw, _ := file.SyscallConn() // fails only for a nil file
 	return &pollFile{raw, file}
-}
-
-// watchHotplug subscribes to the kernel's announcements of devices. It returns
-// nil where a sandbox forbids that; the removal of a device is then noticed
-// only by the IDs on it.
-func watchHotplug() *pollFile {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_KOBJECT_UEVENT)
-	if err != nil {
-		return nil
-	}
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: 1}); err != nil {
-		unix.Close(fd)
-		return nil
-	}
-	return adopt(fd)
-}
-
-// WaitHotplug waits until an RDMA device may have come or gone. It returns
-// false at once if this process cannot know.
-func WaitHotplug() bool {
-	if channel.hotplug == nil {
-		return false
-	}
-	message := make([]byte, 4096)
-	for {
-		n, err := channel.hotplug.file.Read(message)
-		if err != nil {
-			return errors.Is(err, unix.ENOBUFS) // some announcements were lost
-		}
-		if bytes.Contains(message[:n], []byte("SUBSYSTEM=infiniband")) {
-			return true
-		}
-	}
 }

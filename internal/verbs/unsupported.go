@@ -25,6 +25,7 @@ func Load() error {
 
 type (
 	ID      struct{}
+	Channel struct{}
 	Context struct{}
 	PD      struct{}
 	Device  struct {
@@ -43,8 +44,9 @@ type (
 )
 
 func DeviceNames() ([]string, error)       { return nil, Load() }
-func Open() error                          { return Load() }
-func NextEvent() (Event, error)            { return Event{}, Load() }
+func Open() (*Channel, error)              { return nil, Load() }
+func NewChannel() (*Channel, error)        { return nil, Load() }
+func Changes() uint64                      { return 0 }
 func WaitHotplug() bool                    { return false }
 func Survey() ([]Tag, bool)                { return nil, false }
 func MustBind() bool                       { return false }
@@ -55,7 +57,8 @@ func OpenDevice(*Context) (*Device, error) { return nil, Load() }
 func (ID) Handle() unsafe.Pointer                          { return nil }
 func (ID) Tag() Tag                                        { return 0 }
 func (ID) Context() *Context                               { return nil }
-func (ID) Port() int                                       { return 0 }
+func (ID) Port() (Port, bool)                              { return Port{}, false }
+func (ID) MoveTo(*Channel) error                           { return Load() }
 func (ID) Addrs() (local, remote netip.AddrPort)           { return }
 func (ID) Path() (Path, bool)                              { return Path{}, false }
 func (ID) SetTOS(uint8) error                              { return Load() }
@@ -72,8 +75,17 @@ func (ID) Notify()                                         {}
 func (ID) Disconnect()                                     {}
 func (ID) Destroy()                                        {}
 
-func (*Context) Name() string { return "" }
-func (*Context) IWARP() bool  { return false }
+func (*Channel) NewID() (ID, error)                   { return ID{}, Load() }
+func (*Channel) Wait(func(Event) bool) error          { return Load() }
+func (*Channel) Drain(func(Event) bool) (bool, error) { return false, Load() }
+func (*Channel) Interrupt()                           {}
+func (*Channel) Resume()                              {}
+func (*Channel) Close()                               {}
+
+func (*Context) Removed() <-chan struct{}   { return nil }
+func (*Context) Hold(netip.Addr) (ID, bool) { return ID{}, false }
+func (*Context) Name() string               { return "" }
+func (*Context) IWARP() bool                { return false }
 
 func (*Device) Close()                                         {}
 func (*Device) NextAsync() (AsyncEvent, error)                 { return AsyncEvent{}, Load() }

@@ -57,6 +57,13 @@ type Path struct {
 	LocalLID, RemoteLID uint16 // garbage on RoCE
 }
 
+// A Port is what connections need to know of one of a device's links.
+type Port struct {
+	Ethernet bool  // it speaks RoCE or iWARP, not InfiniBand
+	MTU      int   // in bytes; meaningless on iWARP
+	Rate     int64 // in bits per second; zero if unknown
+}
+
 // Limits are what a device can do.
 type Limits struct {
 	QueueDepth int // most requests in a send or receive queue

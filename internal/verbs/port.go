@@ -1,0 +1,55 @@
+//go:build linux && cgo
+
+package verbs
+
+// #include "library.h"
+import "C"
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// A portCache keeps what a device has said of its ports, since each query costs
+// a NIC several commands to its firmware.
+type portCache struct {
+	mu      sync.Mutex // guards the rest; held during a query, so that one serves a burst of connections
+	changes uint64     // the value of Changes before the ports were queried
+	ports   map[uint8]Port
+}
+
+// port describes the port with that number, for a caller that holds an ID on c.
+func (c *Context) port(number uint8) (Port, bool) {
+	cache := &c.ports
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if now := Changes(); now != cache.changes || cache.ports == nil {
+		cache.changes, cache.ports = now, map[uint8]Port{}
+	}
+	port, ok := cache.ports[number]
+	if !ok {
+		if port, ok = c.queryPort(number); ok {
+			cache.ports[number] = port
+		}
+	}
+	return port, ok
+}
+
+func (c *Context) queryPort(number uint8) (Port, bool) {
+	var attr C.struct_rn_ibv_port_attr
+	if C.rn_ibv_query_port(c.c, C.uint8_t(number), &attr) != 0 {
+		return Port{}, false
+	}
+	port := Port{Ethernet: attr.link_layer == C.RN_IBV_LINK_LAYER_ETHERNET, MTU: 128 << uint(attr.active_mtu)}
+	// The attributes give the rate in codes that grow with each generation of
+	// links. Sysfs gives it as a number, or fails if there is no cable.
+	text, _ := os.ReadFile(fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/rate", c.name, number))
+	rate, _, _ := strings.Cut(string(text), " Gb/sec")
+	if gigabits, err := strconv.ParseFloat(rate, 64); err == nil {
+		port.Rate = int64(gigabits * 1e9)
+	}
+	return port, true
+}
