@@ -16,7 +16,7 @@ func (p *Poller) loop() {
 	p.turns.restart()
 	var spinUntil time.Duration // zero unless a spin is under way
 	for retries := 0; ; {
-		r := p.poll(false, retries)
+		r := p.poll(look{retries: retries})
 		if p.callerTakesOver() {
 			p.stopPolling(loopRunning)
 			return
@@ -60,7 +60,7 @@ func (p *Poller) callerTakesOver() bool {
 func (p *Poller) arm() bool {
 	// The bit is set first, so that a call of Ready always clears it.
 	wasArmed := p.state.Or(armed)&armed != 0
-	if p.poll(!wasArmed, 0).more {
+	if p.poll(look{arm: !wasArmed}).more {
 		p.state.And(^armed) // what is left in the queue raises no interrupt
 		return false
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
-// A Handler is a connection as its poller sees it. Both methods are called with
+// A Handler is a connection as its poller sees it. Its methods are called with
 // the connection's lock held, and must not wait.
 type Handler interface {
 	// Complete handles completions, oldest first. It must not keep the slice.
@@ -16,6 +16,9 @@ type Handler interface {
 
 	// Flush posts whatever has come due.
 	Flush()
+
+	// NextBuffer returns the buffer that the next message will arrive in, or nil.
+	NextBuffer() []byte
 }
 
 // MemberConfig describes a connection to its poller.
@@ -76,18 +79,26 @@ func (m *Member) Drain() {
 	m.mu.Lock()
 }
 
-// Poll looks at the queue once, unless somebody else is responsible for it. The
-// lock is held, and may be released meanwhile.
+// pollsPerTurn is how many calls of Poll a caller makes before others get a turn.
+const pollsPerTurn = 64
+
+// Poll looks at the queue once, unless somebody else is doing so. It is for a
+// caller in a long transfer, who may never have to wait. The lock is held, and may
+// be released meanwhile.
 func (m *Member) Poll() {
 	p := m.poller
-	if p.state.Load() != 0 || !p.pollMu.TryLock() {
+	if p.opts.Private || !p.pollMu.TryLock() {
 		return
 	}
 	m.polls++
+	turnDue := m.polls%pollsPerTurn == 0
 	m.mu.Unlock()
-	p.pollLocked(false, 0)
+	p.pollLocked(look{})
 	p.pollMu.Unlock()
 	p.noteCallerPolled()
+	if turnDue {
+		p.turns.yield(p.turns.now())
+	}
 	m.mu.Lock()
 }
 

@@ -87,6 +87,13 @@ func Of(queue fabric.CompletionQueue, opts Options) *Poller {
 	}).(*Poller)
 }
 
+// A look says how to poll. The fields are those of [fabric.Poll].
+type look struct {
+	arm      bool
+	retries  int
+	expected []byte
+}
+
 // A pollResult says what one poll found.
 type pollResult struct {
 	found bool // there were completions
@@ -95,15 +102,15 @@ type pollResult struct {
 }
 
 // poll reads the queue once and delivers what it finds.
-func (p *Poller) poll(arm bool, retries int) pollResult {
+func (p *Poller) poll(l look) pollResult {
 	p.pollMu.Lock()
-	r := p.pollLocked(arm, retries)
+	r := p.pollLocked(l)
 	p.pollMu.Unlock()
 	return r
 }
 
-func (p *Poller) pollLocked(arm bool, retries int) pollResult {
-	p.request.Arm, p.request.Retries = arm, retries
+func (p *Poller) pollLocked(l look) pollResult {
+	p.request.Arm, p.request.Retries, p.request.Expected = l.arm, l.retries, l.expected
 	p.queue.Poll(&p.request)
 	done := p.request.Done
 	r := pollResult{found: len(done) > 0, more: len(done) == cap(done)}
@@ -120,7 +127,7 @@ func (p *Poller) pollLocked(arm bool, retries int) pollResult {
 	}
 	if m := p.latest; m != nil {
 		r.spin = m.spin >= 0
-		if arm && !p.opts.Private {
+		if l.arm && !p.opts.Private {
 			m.arms.Add(1)
 		}
 	}
@@ -133,7 +140,7 @@ func (p *Poller) drain() {
 	defer p.pollMu.Unlock()
 	// The bound keeps a flood of newer completions from holding up the caller.
 	for left := p.members.totalDepth(); left >= 0; left -= cap(p.request.Done) {
-		if !p.pollLocked(false, 0).more {
+		if !p.pollLocked(look{}).more {
 			return
 		}
 	}

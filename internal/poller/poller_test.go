@@ -63,7 +63,8 @@ type testConn struct {
 	got     int
 }
 
-func (c *testConn) Flush() {}
+func (c *testConn) Flush()             {}
+func (c *testConn) NextBuffer() []byte { return nil }
 
 func (c *testConn) Complete(done []fabric.Completion) {
 	c.got += len(done)

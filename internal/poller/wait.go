@@ -81,6 +81,7 @@ func (m *Member) startSpin(b *Backoff) bool {
 // the caller to the waiters.
 func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool) {
 	p, signals, writes := m.poller, c.signals.Load(), m.writes
+	l := look{retries: callerRetries, expected: m.handler.NextBuffer()}
 	c.spinners++
 	m.mu.Unlock()
 
@@ -93,7 +94,7 @@ func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool
 			p.turns.yieldIfDue(now)
 		}
 		polls++
-		found = p.poll(false, callerRetries).found
+		found = p.poll(l).found
 		if woken = c.signals.Load() != signals; woken || isClosed(cancel) {
 			break
 		}

@@ -14,7 +14,7 @@ const (
 	// lets a host that is back, or another process on it, prove otherwise.
 	silentCloseTimeout = 5 * time.Millisecond
 
-	// closingGrants is more than a ring takes to empty, a quarter at a time.
+	// closingGrants is more than a ring takes to empty, three eighths at a time.
 	closingGrants = 8
 
 	// maxLinger is how long a closed connection carries on without progress.

@@ -29,6 +29,7 @@ func (h *handler) Complete(done []fabric.Completion) {
 	c.flush()
 }
 
+func (h *handler) NextBuffer() []byte  { return h.rx.nextBuffer() }
 func (h *handler) Flush()              { (*Conn)(h).flush() }
 func (h *handler) Unlocked(f func())   { (*Conn)(h).unlocked(f) }
 func (h *handler) Abort(err error)     { (*Conn)(h).fail(err) }

@@ -129,7 +129,8 @@ func (c *Conn) CopyTo(w io.Writer) (total int64, readErr, writeErr error) {
 
 // writePiece waits for bytes, and gives them to w in one call.
 func (c *Conn) writePiece(w io.Writer) (n int, readErr, writeErr error) {
-	c.startRead()
+	c.mu.Lock()
+	c.reads.active++
 	if readErr = c.awaitBytes(); readErr != nil {
 		c.endRead()
 		return 0, readErr, nil

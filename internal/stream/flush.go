@@ -110,7 +110,7 @@ func (c *Conn) sendEnd() {
 
 // sendFrame adds a control frame to the batch. The caller has checked canOpen.
 func (c *Conn) sendFrame(t wire.Type, flags wire.Flags, body []byte) {
-	c.tx.openControl(body)
+	c.tx.openSmall(body)
 	c.seal(t, flags)
 }
 

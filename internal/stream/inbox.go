@@ -43,8 +43,7 @@ func (in *inbox) peek() []byte {
 
 // advance marks the first n bytes that peek returned as read.
 func (in *inbox) advance(n int) {
-	in.read += uint64(n)
-	in.consumed += uint64(n)
+	in.countRead(n)
 	if in.spill.Len() > 0 {
 		in.spill.Next(n)
 		return
@@ -55,6 +54,11 @@ func (in *inbox) advance(n int) {
 	}
 }
 
+func (in *inbox) countRead(n int) {
+	in.read += uint64(n)
+	in.consumed += uint64(n)
+}
+
 // takeLargeSlot marks the oldest unread bytes as read and hands over their slot, if
 // they lie in a large one. Otherwise it returns nil.
 func (in *inbox) takeLargeSlot() *slot {
@@ -62,8 +66,7 @@ func (in *inbox) takeLargeSlot() *slot {
 		return nil
 	}
 	s := in.arrivals.Pop()
-	in.read += uint64(s.to - s.from)
-	in.consumed += uint64(s.to - s.from)
+	in.countRead(s.to - s.from)
 	return s
 }
 

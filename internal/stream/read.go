@@ -9,7 +9,12 @@ import (
 
 // Read is net.Conn's. Bytes that have arrived come before any error of the peer's.
 func (c *Conn) Read(p []byte) (n int, err error) {
-	c.startRead()
+	c.mu.Lock()
+	if r := &c.reads; r.active == 0 && !r.disabled && !r.deadline.Passed() && c.rx.takeFromFrame(p) {
+		c.mu.Unlock()
+		return len(p), nil
+	}
+	c.reads.active++
 	if len(p) > 0 {
 		if err = c.awaitBytes(); err == nil {
 			n = c.take(p)
@@ -21,13 +26,7 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// startRead takes the lock for a call that reads.
-func (c *Conn) startRead() {
-	c.mu.Lock()
-	c.reads.active++
-}
-
-// endRead releases the lock.
+// endRead ends a call that is counted in reads.active, and releases the lock.
 func (c *Conn) endRead() {
 	if c.reads.active--; c.reads.active > 0 {
 		c.reads.ready.Wake() // it may have waited for this call's copy

@@ -46,6 +46,14 @@ func (rx *receiver) nextFrame(n int) (frame []byte, recalled bool) {
 	return (*rx.posted.At(0)).buf[:n], recalled
 }
 
+// nextBuffer returns the slot that the next frame will arrive in, if one is posted.
+func (rx *receiver) nextBuffer() []byte {
+	if rx.posted.Len() == 0 {
+		return nil
+	}
+	return (*rx.posted.At(0)).buf
+}
+
 // keepFrame adds the frame's body of n bytes to the stream. An error is the peer's
 // fault.
 func (rx *receiver) keepFrame(h *wire.Header, n int) error {
@@ -65,12 +73,29 @@ func (rx *receiver) keepFrame(h *wire.Header, n int) error {
 // dropFrame frees the slot of a frame that held no stream bytes.
 func (rx *receiver) dropFrame() { rx.lender.free(rx.posted.Pop(), &rx.free) }
 
+// takeFromFrame fills a short p from the middle of a frame, if that leaves nothing
+// to tell the peer. It reports whether it has.
+func (rx *receiver) takeFromFrame(p []byte) bool {
+	n := len(p)
+	if rx.arrivals.Len() == 0 || rx.spill.Len() > 0 || n > smallSlot {
+		return false
+	}
+	s := *rx.arrivals.At(0)
+	if n >= s.to-s.from || rx.limitRunsLow(rx.consumed+uint64(n)) {
+		return false
+	}
+	s.from += copy(p, s.buf[s.from:])
+	rx.countRead(n)
+	rx.sweepsSinceRead = 0
+	return true
+}
+
 // room is how many slots could be granted now.
 func (rx *receiver) room() int { return rx.size.slots - rx.posted.Len() - rx.arrivals.Len() }
 
 // worthGranting reports whether there is room for a grant of a useful size. At
 // two slots or more, frames of grants cannot keep each other going.
-func (rx *receiver) worthGranting() bool { return rx.room() >= max(2, rx.size.slots>>2) }
+func (rx *receiver) worthGranting() bool { return rx.room() >= max(2, rx.size.slots*3>>3) }
 
 // peerShort reports whether the peer has used half of its slots.
 func (rx *receiver) peerShort() bool { return rx.posted.Len() <= rx.size.slots>>1 }
@@ -80,8 +105,13 @@ func (rx *receiver) grantDue() bool { return rx.peerShort() && rx.worthGranting(
 
 // newsDue reports whether an empty frame is called for, even without a grant.
 func (rx *receiver) newsDue() bool {
-	return rx.limit-rx.consumed < rx.currentWindow()/2 && !rx.ended ||
-		rx.answerOwed && rx.arrivals.Len() == 0 || rx.recallOwed
+	return rx.limitRunsLow(rx.consumed) && !rx.ended || rx.answerOwed && rx.arrivals.Len() == 0 || rx.recallOwed
+}
+
+// limitRunsLow reports whether less than half of the window is left, once that many
+// bytes have been consumed.
+func (rx *receiver) limitRunsLow(consumed uint64) bool {
+	return rx.limit-consumed < rx.currentWindow()/2
 }
 
 func (rx *receiver) currentWindow() uint64 {
@@ -139,7 +169,7 @@ func (rx *receiver) post(s *slot) {
 
 // addCredit puts into h all that the receiver has to tell the peer.
 func (rx *receiver) addCredit(h *wire.Header) {
-	if rx.refill() {
+	if rx.ungranted > 0 || rx.worthGranting() && rx.refill() {
 		h.Slots, h.SlotSize = uint16(rx.ungranted), uint32(len((*rx.posted.At(rx.posted.Len() - 1)).buf))
 		rx.sweepsPeerShort = 0
 	}

@@ -83,15 +83,18 @@ func (tx *sender) canOpen() bool {
 	return tx.credit.slots > 0 && tx.queueHasRoom() && len(tx.free) > 0
 }
 
-// fitsAtOnce reports whether n bytes can go into one frame without a wait.
-func (tx *sender) fitsAtOnce(n int) bool {
-	switch {
-	case n > smallSlot-wire.HeaderSize || uint64(n) > tx.credit.limit-tx.written:
+// openWholeFrame opens a frame with all of p in it, if p is a small write that need
+// neither wait nor be held. It reports whether it has.
+func (tx *sender) openWholeFrame(p []byte) bool {
+	n := len(p)
+	if n == 0 || wire.HeaderSize+n >= min(smallSlot, tx.credit.nextSize()) || uint64(n) > tx.credit.limit-tx.written ||
+		tx.asked || tx.isOpen() || !tx.credit.hasSpareSlot() || !tx.canOpen() {
 		return false
-	case tx.isOpen():
-		return tx.open.len+n <= tx.open.room
 	}
-	return tx.credit.hasSpareSlot() && tx.canOpen() && wire.HeaderSize+n <= tx.credit.nextSize()
+	tx.openSmall(p)
+	tx.written += uint64(n)
+	tx.smallWrites++
+	return true
 }
 
 // addToHeldFrame appends p to a frame that is being held, if p is short and leaves
@@ -185,11 +188,11 @@ func (tx *sender) openFrame(size int) bool {
 	return true
 }
 
-// openControl opens a frame whose body is not part of the stream. The caller has
-// checked canOpen.
-func (tx *sender) openControl(body []byte) {
-	tx.openFrame(wire.HeaderSize + len(body))
-	tx.open.len += copy(tx.open.buf[wire.HeaderSize:], body)
+// openSmall opens a frame in a small slot, with the given body. The caller has
+// checked canOpen, and seals the frame at once.
+func (tx *sender) openSmall(body []byte) {
+	s := tx.free.pop()
+	tx.open.slot, tx.open.len = s, wire.HeaderSize+copy(s.buf[wire.HeaderSize:], body)
 }
 
 // seal puts h on the open frame, with the sender's own flags, and adds the frame

@@ -13,8 +13,16 @@ import (
 // registered memory and are covered by credit; the count is exact.
 func (c *Conn) Write(p []byte) (int, error) {
 	c.mu.Lock()
-	if c.tx.holding && c.writeErr() == nil && c.tx.addToHeldFrame(p) {
+	switch usable := c.writes.active == 0 && c.phase == connected && c.writeErr() == nil; {
+	case usable && c.tx.addToHeldFrame(p):
 		c.mu.Unlock()
+		return len(p), nil
+	case usable && c.tx.openWholeFrame(p):
+		// The message leaves first, and whatever else is due can wait for it.
+		c.noteWrite()
+		c.seal(wire.Data, 0)
+		c.post()
+		c.unlock()
 		return len(p), nil
 	}
 	n, err := c.writeAndUnlock([][]byte{p}, len(p))
@@ -31,14 +39,9 @@ func (c *Conn) WriteBuffers(bufs [][]byte) (int64, error) {
 	return c.writeAndUnlock(bufs, total)
 }
 
-func (c *Conn) writeAndUnlock(bufs [][]byte, total int) (n int64, err error) {
-	if c.writes.active == 0 && c.phase == connected && c.tx.fitsAtOnce(total) {
-		n, err = c.write(bufs, total) // which keeps the lock throughout
-		c.unlock()
-		return n, err
-	}
+func (c *Conn) writeAndUnlock(bufs [][]byte, total int) (int64, error) {
 	c.excludeWriters()
-	n, err = c.write(bufs, total)
+	n, err := c.write(bufs, total)
 	c.admitWriters()
 	return n, err
 }
@@ -65,8 +68,7 @@ func (c *Conn) write(bufs [][]byte, left int) (int64, error) {
 	if err := c.writeErr(); err != nil || left == 0 {
 		return 0, err
 	}
-	c.member.NoteWrite()
-	c.reads.replyExpected = true
+	c.noteWrite()
 	start, small := c.tx.written, c.tx.startWrite(left)
 	for _, p := range bufs {
 		for len(p) > 0 {
@@ -86,6 +88,12 @@ func (c *Conn) write(bufs [][]byte, left int) (int64, error) {
 		c.tx.endSmallWrite()
 	}
 	return int64(c.tx.written - start), nil
+}
+
+// noteWrite records what tells later waits whether to spin.
+func (c *Conn) noteWrite() {
+	c.member.NoteWrite()
+	c.reads.replyExpected = true
 }
 
 func (c *Conn) writeErr() error {
@@ -130,9 +138,7 @@ func (c *Conn) sendFullFrame() {
 	large := c.tx.open.large
 	if c.seal(wire.Data, 0); large {
 		c.flush()
-		if c.writes.active > 0 { // otherwise another write could cut into this one
-			c.member.Poll() // for the slot before it, which is still in the cache
-		}
+		c.member.Poll() // to get back the slot before it, which is still in the cache
 	}
 }
 

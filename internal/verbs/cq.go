@@ -3,7 +3,6 @@
 package verbs
 
 /*
-#cgo nocallback rn_poll
 #cgo nocallback rn_next_completion_event
 #include "datapath.h"
 */
@@ -126,7 +125,7 @@ func (s *CQSet) Poll(p *fabric.Poll) {
 		s.first = 0
 	}
 	out := C.rn_poll(address(unsafe.SliceData(s.polled)), C.int(len(s.polled)), C.int(s.first),
-		address(unsafe.SliceData(p.Done)), C.int(cap(p.Done)), C.int(p.Retries))
+		address(unsafe.SliceData(p.Done)), C.int(cap(p.Done)), C.int(p.Retries), address(unsafe.SliceData(p.Expected)))
 	if out.failed != 0 {
 		s.reportFailures()
 	}

@@ -122,7 +122,7 @@ static void cpu_relax(void) {
 
 int rn_arm(struct rn_ibv_cq *cq) { return cq->context->req_notify_cq(cq, 0); }
 
-struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done, int room, int retries) {
+struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done, int room, int retries, uintptr_t expected) {
 	struct rn_cq *cqs = (struct rn_cq *)cqs_address;
 	struct rn_polled out = {0};
 
@@ -140,6 +140,11 @@ struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done
 			drain(&cqs[i < n ? i : i - n], (struct rn_completion *)done, room, &out);
 		if (out.done > 0 || retries-- <= 0)
 			return out;
+		// A message lands before its completion does, so the two cache misses can overlap.
+		if (expected) {
+			__builtin_prefetch((const char *)expected);
+			__builtin_prefetch((const char *)expected + 64);
+		}
 		cpu_relax();
 	}
 }

@@ -3,7 +3,6 @@
 package verbs
 
 /*
-#cgo nocallback rn_post
 #include "datapath.h"
 */
 import "C"
