@@ -1,0 +1,131 @@
+// Addresses and ports. One file holds the handle of each port's holder. A port is
+// free again once that ID or its process is gone.
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "id.h"
+
+enum { FIRST_FREE_PORT = 32768, FREE_PORTS = 28232 };
+
+static struct ports {
+	_Atomic uint32_t turn;              // of the next port to try for a caller that wants any
+	_Atomic handle holders[2][1 << 16]; // for IPv4 and for IPv6
+} *ports;
+
+static void map_ports(void) {
+	int fd = open(FABRIC_DIR "/ports", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	if (fd < 0 || ftruncate(fd, sizeof *ports))
+		die("cannot open the table of ports");
+	ports = map_apart(fd, 0, sizeof *ports);
+	close(fd);
+}
+
+void ports_start(void) {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	pthread_once(&once, map_ports);
+}
+
+static bool is_v6(const union address *a) { return a->v4.sin_family == AF_INET6; }
+
+bool is_wildcard(const union address *a) {
+	return is_v6(a) ? IN6_IS_ADDR_UNSPECIFIED(&a->v6.sin6_addr) : a->v4.sin_addr.s_addr == INADDR_ANY;
+}
+
+static bool is_ours(const union address *a) {
+	if (is_v6(a))
+		return IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr) || IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &(struct in6_addr){.s6_addr = PORT_ADDRESS6});
+	uint32_t ip = ntohl(a->v4.sin_addr.s_addr);
+	return a->v4.sin_family == AF_INET && (ip == PORT_ADDRESS || ip == INADDR_LOOPBACK);
+}
+
+// node_of returns the node of an ID that still exists, or NULL.
+static struct node *node_of(handle h) {
+	struct node *n = node_get(handle_node(h));
+	if (!n || id_exists(n, h))
+		return n;
+	node_put(n);
+	return NULL;
+}
+
+static bool take_port(_Atomic handle *port, handle taker) {
+	for (handle holder = *port;;) {
+		struct node *n = node_of(holder);
+		if (n) {
+			node_put(n);
+			return false;
+		}
+		if (atomic_compare_exchange_strong(port, &holder, taker))
+			return true;
+	}
+}
+
+void unbind_id(struct id *id) {
+	for (int v6 = 0; v6 < 2; v6++) {
+		if (id->ports[v6])
+			*id->ports[v6] = 0;
+		id->ports[v6] = NULL;
+	}
+}
+
+// IPv6's wildcard takes IPv4's port too, unless the ID is kept to one family.
+static bool take_ports(struct id *id, const union address *a) {
+	bool both = is_v6(a) && is_wildcard(a) && !id->one_family;
+	for (int v6 = is_v6(a) && !both; v6 <= is_v6(a); v6++) {
+		_Atomic handle *port = &ports->holders[v6][ntohs(a->v4.sin_port)];
+		if (!take_port(port, id->handle)) {
+			unbind_id(id);
+			return false;
+		}
+		id->ports[v6] = port;
+	}
+	return true;
+}
+
+int bind_id(struct id *id, union address a) {
+	if (is_bound(id) || id->state != IDLE)
+		return EINVAL;
+	if (!is_wildcard(&a) && !is_ours(&a))
+		return ENODEV;
+	bool any_port = a.v4.sin_port == 0;
+	for (int tries = any_port ? FREE_PORTS : 1; tries > 0; tries--) {
+		if (any_port)
+			a.v4.sin_port = htons(FIRST_FREE_PORT + ports->turn++ % FREE_PORTS);
+		if (take_ports(id, &a)) {
+			id->local = a;
+			return 0;
+		}
+	}
+	return any_port ? EADDRNOTAVAIL : EADDRINUSE;
+}
+
+int resolve(struct id *id, union address from, union address to) {
+	if (id->state != IDLE)
+		return EINVAL;
+	if (!is_ours(&to)) {
+		tell_self(id, ADDRESS_UNKNOWN);
+		return 0;
+	}
+	from.v4.sin_family = to.v4.sin_family;
+	int error = is_bound(id) ? 0 : bind_id(id, from);
+	if (error)
+		return error;
+	if (is_wildcard(&id->local)) {
+		in_port_t port = id->local.v4.sin_port;
+		id->local = to;
+		id->local.v4.sin_port = port;
+	}
+	id->remote = to;
+	tell_self(id, ADDRESS_FOUND);
+	return 0;
+}
+
+// find_listener returns the node that listens on a port, for node_put, or NULL.
+struct node *find_listener(const union address *a, handle *listener) {
+	struct node *n = node_of(*listener = ports->holders[is_v6(a)][ntohs(a->v4.sin_port)]);
+	if (!n || shared_id(n, *listener)->listening)
+		return n;
+	node_put(n);
+	return NULL;
+}

@@ -1,0 +1,116 @@
+// The commands that make and end connections. The caller holds the ID's lock.
+//
+//   dialer:    IDLE -> DIALING -> ANSWERED -> CONNECTED -> ENDED
+//   acceptor:          OFFERED -> ACCEPTING -> CONNECTED -> ENDED
+//
+// A rejection or a hang-up ends an ID in any of these states but IDLE.
+
+#include <errno.h>
+#include <string.h>
+
+#include "id.h"
+
+// InfiniBand's sizes of private data, to which shorter data is padded.
+enum { REQUEST_DATA = 56, RESPONSE_DATA = 196, REJECTION_DATA = 148 };
+
+// as_received returns the parameters as the other end sees them.
+static struct rdma_ucm_conn_param as_received(const struct rdma_ucm_conn_param *sent, uint8_t padded_to) {
+	struct rdma_ucm_conn_param p = *sent;
+	p.private_data_len = padded_to;
+	p.initiator_depth = sent->responder_resources, p.responder_resources = sent->initiator_depth;
+	return p;
+}
+
+int start_listening(struct id *id) {
+	if (id->state != IDLE && id->state != LISTENING)
+		return EINVAL;
+	int error = is_bound(id) ? 0 : bind_id(id, (union address){.v4 = {AF_INET}});
+	if (error)
+		return error;
+	fifo_enlarge(CM_FIFO, id->shared->channel);
+	id->state = LISTENING, id->shared->listening = true;
+	return 0;
+}
+
+int dial(struct id *id, const struct rdma_ucm_conn_param *p) {
+	if (id->state != IDLE || !id->remote.v4.sin_family || p->private_data_len > REQUEST_DATA)
+		return EINVAL;
+	id->state = DIALING;
+	handle listener;
+	struct node *peer = find_listener(&id->remote, &listener);
+	if (!peer) {
+		tell_self(id, NOBODY_LISTENS);
+		return 0;
+	}
+	struct shared_id *s = id->shared;
+	s->from = id->local, s->to = id->remote, s->request = as_received(p, REQUEST_DATA);
+	s->other = listener | UNFETCHED;
+	id_attach(id, peer);
+	notify(peer, listener, id->handle | UNFETCHED);
+	// A listener that has closed meanwhile may have missed the notice.
+	if (!id_exists(peer, listener) && atomic_compare_exchange_strong(&s->other, &(handle){listener | UNFETCHED}, 0))
+		tell_self(id, NOBODY_LISTENS);
+	return 0;
+}
+
+// A dialer accepts too, to confirm the response. As in the kernel, accepting fails
+// once the other end has given up.
+int accept_id(struct id *id, const struct rdma_ucm_accept *c) {
+	if (id->shared->status & CLOSED)
+		return EINVAL;
+	if (id->state == ANSWERED) {
+		id->state = CONNECTED;
+		tell(id->peer, id->shared->other, CONFIRMATION, NULL);
+	} else if (id->state == OFFERED && c->conn_param.private_data_len <= RESPONSE_DATA) {
+		struct rdma_ucm_conn_param p = as_received(&c->conn_param, RESPONSE_DATA);
+		id->uid = c->uid, id->state = ACCEPTING;
+		tell(id->peer, id->shared->other, RESPONSE, &p);
+	} else {
+		return EINVAL;
+	}
+	return 0;
+}
+
+int reject(struct id *id, const struct rdma_ucm_reject *c) {
+	if ((id->state != OFFERED && id->state != ANSWERED) || c->private_data_len > REJECTION_DATA)
+		return EINVAL;
+	struct rdma_ucm_conn_param p = {.private_data_len = REJECTION_DATA};
+	memcpy(p.private_data, c->private_data, c->private_data_len);
+	id->state = ENDED, id->shared->status |= CLOSED;
+	tell(id->peer, id->shared->other, REJECTION, &p);
+	return 0;
+}
+
+// hang_up tells the other end, or withdraws a request that has not been fetched.
+static void hang_up(struct id *id) {
+	handle other = atomic_exchange(&id->shared->other, 0);
+	if (other && !(other & UNFETCHED))
+		tell(id->peer, other, HANG_UP, NULL);
+}
+
+int disconnect(struct id *id) {
+	if (id->state != CONNECTED && id->state != ACCEPTING)
+		return id->state == ENDED ? 0 : EINVAL;
+	tell_self(id, HANG_UP);
+	hang_up(id);
+	return 0;
+}
+
+void migrate(struct id *id, uint32_t channel) {
+	uint32_t former = id->shared->channel;
+	id_move(id, channel);
+	if (id->state == LISTENING) {
+		fifo_enlarge(CM_FIFO, channel);
+		redirect_requests(former);
+	}
+}
+
+void destroy(struct id *id) {
+	bool listened = id->state == LISTENING;
+	uint32_t channel = id->shared->channel;
+	unbind_id(id);
+	hang_up(id);
+	id_free(id);
+	if (listened)
+		redirect_requests(channel);
+}

@@ -1,0 +1,359 @@
+// Tests of the model. The argument names one. Every ID here is without a queue pair
+// of its own, so the program changes the states and calls rdma_establish.
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <rdma/rdma_cma.h>
+
+#define CHECK(ok) ((ok) ? (void)0 : (fprintf(stderr, "FAIL test.c:%d: %s (%m)\n", __LINE__, #ok), exit(1)))
+
+enum { MANY = 10000, DEPTH = 64 };
+
+static struct rdma_event_channel *events;
+static struct ibv_comp_channel *interrupts;
+static struct ibv_pd *pd;
+static struct ibv_cq *cq;
+
+static void set_up(void) {
+	CHECK(events = rdma_create_event_channel());
+	struct ibv_context *device = rdma_get_devices(NULL)[0];
+	CHECK(pd = ibv_alloc_pd(device));
+	CHECK(interrupts = ibv_create_comp_channel(device));
+	CHECK(cq = ibv_create_cq(device, 1 << 16, NULL, interrupts, 0));
+}
+
+static struct sockaddr *address(void) {
+	static struct sockaddr_in a;
+	a = (struct sockaddr_in){AF_INET, htons(7000), {htonl(0xc0000201)}};
+	return (struct sockaddr *)&a;
+}
+
+static struct rdma_cm_id *new_id(void *context) {
+	struct rdma_cm_id *id;
+	CHECK(rdma_create_id(events, &id, context, RDMA_PS_TCP) == 0);
+	return id;
+}
+
+static struct rdma_cm_id *expect(enum rdma_cm_event_type kind) {
+	struct rdma_cm_event *e;
+	CHECK(rdma_get_cm_event(events, &e) == 0);
+	if (e->event != kind)
+		fprintf(stderr, "got %s, want %s\n", rdma_event_str(e->event), rdma_event_str(kind));
+	CHECK(e->event == kind);
+	struct rdma_cm_id *id = e->id;
+	rdma_ack_cm_event(e);
+	return id;
+}
+
+static struct ibv_qp *new_qp(void) {
+	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){
+		.send_cq = cq, .recv_cq = cq, .cap = {DEPTH, DEPTH, 1, 1}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1,
+	});
+	CHECK(qp);
+	return qp;
+}
+
+// An ID's context is its queue pair.
+static void enter(struct rdma_cm_id *id, enum ibv_qp_state from, enum ibv_qp_state to) {
+	for (; from <= to; from++) {
+		struct ibv_qp_attr a = {.qp_state = from};
+		int mask;
+		CHECK(rdma_init_qp_attr(id, &a, &mask) == 0);
+		CHECK(ibv_modify_qp(id->context, &a, mask) == 0);
+	}
+}
+
+static struct rdma_conn_param *parameters(struct rdma_cm_id *id) {
+	static struct rdma_conn_param p;
+	p = (struct rdma_conn_param){.qp_num = ((struct ibv_qp *)id->context)->qp_num, .rnr_retry_count = 7};
+	return &p;
+}
+
+static struct rdma_cm_id *start_listening(void) {
+	struct rdma_cm_id *id = new_id(NULL);
+	CHECK(rdma_bind_addr(id, address()) == 0 && rdma_listen(id, 0) == 0);
+	return id;
+}
+
+static struct rdma_cm_id *prepare_dial(struct ibv_qp *qp) {
+	struct rdma_cm_id *id = new_id(qp);
+	CHECK(rdma_resolve_addr(id, NULL, address(), 1000) == 0 && expect(RDMA_CM_EVENT_ADDR_RESOLVED) == id);
+	CHECK(rdma_resolve_route(id, 1000) == 0 && expect(RDMA_CM_EVENT_ROUTE_RESOLVED) == id);
+	enter(id, IBV_QPS_INIT, IBV_QPS_INIT);
+	return id;
+}
+
+static struct rdma_cm_id *dial(struct rdma_cm_id *id) {
+	CHECK(rdma_connect(id, parameters(id)) == 0);
+	return id;
+}
+
+static void finish_dial(void) {
+	struct rdma_cm_id *id = expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+	enter(id, IBV_QPS_RTR, IBV_QPS_RTS);
+	CHECK(rdma_establish(id) == 0);
+}
+
+static void post_receive(struct ibv_qp *qp) {
+	struct ibv_recv_wr *bad;
+	CHECK(ibv_post_recv(qp, &(struct ibv_recv_wr){.wr_id = (uintptr_t)qp}, &bad) == 0);
+}
+
+static struct rdma_cm_id *answer(struct rdma_cm_id *id, struct ibv_qp *qp, int receives) {
+	id->context = qp;
+	enter(id, IBV_QPS_INIT, IBV_QPS_RTS);
+	while (receives-- > 0)
+		post_receive(qp);
+	CHECK(rdma_accept(id, parameters(id)) == 0);
+	return id;
+}
+
+static void post_send(struct ibv_qp *qp) {
+	struct ibv_send_wr *bad;
+	CHECK(ibv_post_send(qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, &bad) == 0);
+}
+
+static struct ibv_wc completion(void) {
+	struct ibv_wc wc;
+	while (ibv_poll_cq(cq, 1, &wc) == 0) {
+	}
+	return wc;
+}
+
+static void hang_up(struct rdma_cm_id *id) { CHECK(ibv_destroy_qp(id->context) == 0 && rdma_destroy_id(id) == 0); }
+
+// spawn runs this program in another role. The child stops itself once it is ready.
+static pid_t spawn(const char *role) {
+	pid_t pid = vfork();
+	if (pid == 0) {
+		execl("/proc/self/exe", "test", role, NULL);
+		_exit(1);
+	}
+	int status;
+	CHECK(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
+	return pid;
+}
+
+static void end(pid_t pid) {
+	int status;
+	CHECK(kill(pid, SIGKILL) == 0 && waitpid(pid, &status, 0) == pid && WIFSIGNALED(status));
+}
+
+// holdings counts the process's descriptors and its mappings of nodes.
+static int holdings(void) {
+	int n = 0;
+	DIR *fds = opendir("/proc/self/fd");
+	while (readdir(fds))
+		n++;
+	closedir(fds);
+	FILE *maps = fopen("/proc/self/maps", "r");
+	for (char line[512]; fgets(line, sizeof line, maps);)
+		n += strstr(line, "/fabric/") != NULL;
+	fclose(maps);
+	return n;
+}
+
+static long pinned_kib(void) {
+	long kib = -1;
+	FILE *status = fopen("/proc/self/status", "r");
+	for (char line[512]; fgets(line, sizeof line, status);)
+		sscanf(line, "VmPin: %ld", &kib);
+	fclose(status);
+	return kib;
+}
+
+// Only a process that the kernel exempts can lock more than its limit.
+static int exempt_from_limit(void) {
+	void *p = mmap(NULL, 100 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+	return p != MAP_FAILED && munmap(p, 100 << 20) == 0;
+}
+
+// The script's time limit bounds each wait.
+#define EVENTUALLY(ok) while (!(ok)) usleep(1000)
+
+static void pinning(void) {
+	char *bytes = mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *source = ibv_reg_mr(pd, bytes, 1 << 19, 0);
+	CHECK(source && pinned_kib() == 512);
+	struct ibv_mr *target = ibv_reg_mr(pd, bytes, 1 << 20, IBV_ACCESS_LOCAL_WRITE);
+	CHECK(target && pinned_kib() == 1536);
+	CHECK(ibv_dereg_mr(source) == 0 && ibv_dereg_mr(target) == 0);
+	EVENTUALLY(pinned_kib() == 0);
+	if (exempt_from_limit()) {
+		int before = holdings();
+		char *large = mmap(NULL, 100 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		madvise(large, 100 << 20, MADV_NOHUGEPAGE);
+		CHECK((source = ibv_reg_mr(pd, large, 100 << 20, 0)) && pinned_kib() == 100 << 10 && holdings() == before);
+		CHECK(ibv_dereg_mr(source) == 0);
+		EVENTUALLY(pinned_kib() == 0);
+	}
+	CHECK(ibv_reg_mr(pd, "read-only", 9, 0));
+	munmap(bytes, 1 << 20);
+	CHECK(!ibv_reg_mr(pd, bytes, 1, 0) && errno == EFAULT);
+}
+
+static void *make_qp(void *unused) { return new_qp(); }
+
+// 64 commands of 20 ms in 32 slots take two turns at least.
+static void commands(void) {
+	pthread_t threads[64];
+	struct timespec from, to;
+	clock_gettime(CLOCK_MONOTONIC, &from);
+	for (int i = 0; i < 64; i++)
+		CHECK(pthread_create(&threads[i], NULL, make_qp, NULL) == 0);
+	for (int i = 0; i < 64; i++)
+		pthread_join(threads[i], NULL);
+	clock_gettime(CLOCK_MONOTONIC, &to);
+	long ms = (to.tv_sec - from.tv_sec) * 1000 + (to.tv_nsec - from.tv_nsec) / 1000000;
+	CHECK(ms >= 40 && ms < 64 * 20); // one after another, they could not take less than the second figure
+}
+
+// Two queue pairs serve one connection after another, and leave nothing for the next.
+static void reuse(void) {
+	struct ibv_qp *a = new_qp(), *b = new_qp();
+	struct rdma_cm_id *listener = start_listening();
+	for (int i = 0; i < 2 * DEPTH; i++) {
+		struct rdma_cm_id *dialer = dial(prepare_dial(a)), *acceptor = answer(expect(RDMA_CM_EVENT_CONNECT_REQUEST), b, 3);
+		finish_dial();
+		expect(RDMA_CM_EVENT_ESTABLISHED);
+		post_send(a);
+		CHECK(completion().status == IBV_WC_SUCCESS && completion().status == IBV_WC_SUCCESS);
+		post_send(a);
+		CHECK(rdma_disconnect(dialer) == 0);
+		expect(RDMA_CM_EVENT_DISCONNECTED);
+		expect(RDMA_CM_EVENT_DISCONNECTED);
+		struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
+		CHECK(ibv_modify_qp(b, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == 0);
+		CHECK(ibv_modify_qp(a, &reset, IBV_QP_STATE) == 0 && ibv_modify_qp(b, &reset, IBV_QP_STATE) == 0);
+		CHECK(rdma_destroy_id(dialer) == 0 && rdma_destroy_id(acceptor) == 0);
+	}
+	// A listener that closes refuses the requests that it has not fetched.
+	dial(prepare_dial(a));
+	CHECK(rdma_destroy_id(listener) == 0);
+	expect(RDMA_CM_EVENT_REJECTED);
+}
+
+static void role_listener(void) {
+	start_listening();
+	raise(SIGSTOP);
+	for (struct rdma_cm_event *e; rdma_get_cm_event(events, &e) == 0; rdma_ack_cm_event(e))
+		if (e->event == RDMA_CM_EVENT_CONNECT_REQUEST)
+			answer(e->id, new_qp(), 0);
+}
+
+// The requests wait while the listener is stopped. Its death then ends every
+// connection, frees its port, and leaves nothing of it in this process.
+static void many_connections(void) {
+	static struct rdma_cm_id *ids[MANY];
+	int before = holdings();
+	pid_t listener = spawn("listener");
+	struct rdma_cm_id *rival = new_id(NULL);
+	CHECK(rdma_bind_addr(rival, address()) != 0 && errno == EADDRINUSE);
+	for (int i = 0; i < MANY; i++)
+		ids[i] = dial(prepare_dial(new_qp()));
+	kill(listener, SIGCONT);
+	for (int i = 0; i < MANY; i++)
+		finish_dial();
+	end(listener);
+	CHECK(rdma_bind_addr(rival, address()) == 0);
+	for (int i = 0; i < MANY; i++)
+		expect(RDMA_CM_EVENT_DISCONNECTED);
+	for (int i = 0; i < MANY; i++)
+		hang_up(ids[i]);
+	EVENTUALLY(holdings() == before);
+}
+
+static void stopped_listener(void) {
+	pid_t listener = spawn("listener");
+	hang_up(dial(prepare_dial(new_qp())));
+	struct rdma_cm_id *id = dial(prepare_dial(new_qp()));
+	CHECK(poll(&(struct pollfd){events->fd, POLLIN}, 1, 50) == 0);
+	end(listener);
+	CHECK(expect(RDMA_CM_EVENT_REJECTED) == id);
+	dial(prepare_dial(new_qp()));
+	expect(RDMA_CM_EVENT_REJECTED);
+}
+
+static void role_sender(void) {
+	struct ibv_qp *qp = dial(prepare_dial(new_qp()))->context;
+	raise(SIGSTOP);
+	finish_dial();
+	for (;; completion())
+		post_send(qp);
+}
+
+static pid_t victim;
+
+static void *kill_victim(void *unused) {
+	usleep(rand() % 300);
+	end(victim);
+	return unused;
+}
+
+// Senders die at random moments. The completion queue that they share must keep
+// both its completions and its interrupts: it is armed only after each interrupt.
+static void killed_senders(void) {
+	start_listening();
+	CHECK(fcntl(interrupts->fd, F_SETFL, O_NONBLOCK) == 0 && ibv_req_notify_cq(cq, 0) == 0);
+	for (int round = 0; round < 150; round++) {
+		victim = spawn("sender");
+		struct rdma_cm_id *id = answer(expect(RDMA_CM_EVENT_CONNECT_REQUEST), new_qp(), DEPTH);
+		kill(victim, SIGCONT);
+		expect(RDMA_CM_EVENT_ESTABLISHED);
+		pthread_t killer;
+		CHECK(pthread_create(&killer, NULL, kill_victim, NULL) == 0);
+		for (int flushed = 0; !flushed;) {
+			if (poll(&(struct pollfd){events->fd, POLLIN}, 1, 0) == 1) {
+				expect(RDMA_CM_EVENT_DISCONNECTED);
+				CHECK(ibv_modify_qp(id->context, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == 0);
+			}
+			struct ibv_cq *woken;
+			if (ibv_get_cq_event(interrupts, &woken, &(void *){0}) != 0)
+				continue;
+			ibv_ack_cq_events(woken, 1);
+			CHECK(ibv_req_notify_cq(cq, 0) == 0);
+			for (struct ibv_wc wc; ibv_poll_cq(cq, 1, &wc) == 1;) {
+				if (wc.status == IBV_WC_SUCCESS)
+					post_receive(id->context);
+				else
+					flushed++;
+			}
+		}
+		pthread_join(killer, NULL);
+		hang_up(id);
+	}
+}
+
+int main(int argc, char **argv) {
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} parts[] = {
+		{"pinning", pinning}, {"commands", commands}, {"reuse", reuse}, {"many-connections", many_connections},
+		{"stopped-listener", stopped_listener}, {"killed-senders", killed_senders},
+		{"listener", role_listener}, {"sender", role_sender},
+	};
+	prctl(PR_SET_PDEATHSIG, SIGKILL); // so that a failure leaves no child behind
+	for (size_t i = 0; argc == 2 && i < sizeof parts / sizeof *parts; i++) {
+		if (strcmp(argv[1], parts[i].name) == 0) {
+			set_up();
+			parts[i].run();
+			return 0;
+		}
+	}
+	fprintf(stderr, "no such test\n");
+	return 2;
+}
