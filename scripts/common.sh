@@ -29,12 +29,44 @@ need_model() {
 
 step() { printf '\n=== [%d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*"; }
 
+# together FUNCTION...: runs the functions side by side, and prints the output of each when it
+# ends. It waits for all, and then fails if any has.
+together() {
+  local name pid status failed=()
+  local -A running=()
+  mkdir -p build/logs
+  step "side by side, with output in build/logs: $*"
+  for name; do
+    set -m # gives the job a process group of its own, which an interrupt can end as a whole
+    "$name" </dev/null >"build/logs/$name" 2>&1 &
+    running[$!]=$name
+    set +m
+  done
+  trap 'for pid in "${!running[@]}"; do kill -- "-$pid" || :; done; exit 130' INT TERM
+  while ((${#running[@]})); do
+    sleep 0.2
+    for pid in "${!running[@]}"; do
+      ! kill -0 "$pid" 2>/dev/null || continue
+      name=${running[$pid]} status=passed
+      unset "running[$pid]"
+      wait "$pid" || { status=FAILED && failed+=("$name"); }
+      step "$name $status"
+      cat "build/logs/$name"
+    done
+  done
+  trap - INT TERM
+  ((${#failed[@]} == 0)) || { echo "FAIL ${failed[*]}" >&2 && return 1; }
+}
+
+# on_model COMMAND...: runs COMMAND on a model NIC of its own, with build/ on its PATH and the
+# tests aimed at that device.
+on_model() { PATH=$PWD/build:$PATH RDMANET_TEST_ADDR=192.0.2.1 scripts/modelnic/run "$@"; }
+
 # build_for_lab: puts into build/ what the guests run, since they are too slow to compile.
 build_for_lab() {
   go build -o build/ ./cmd/rdmacat ./examples/...
   CGO_ENABLED=0 go build -o build/rdmacat-nocgo ./cmd/rdmacat
   go test -c -o build/ ./rdmanet ./cm ./cmd/rdmacat ./examples/hello ./internal/{hca,iwarp,stream}
-  go test -c -race -o build/race/ ./rdmanet
 }
 
 # guest DRIVER SECONDS COMMAND: runs COMMAND in a lab guest, with build/ on its PATH and the
@@ -43,6 +75,9 @@ guest() { PATH=$PWD/build:$PATH scripts/lab/vm -d "$1" -t "$2" "$lab_setup $3" $
 guests() { both=1 guest "$@"; }
 # shellcheck disable=SC2016 # the guest expands it
 lab_setup='set -eo pipefail; export RDMANET_TEST_LAB=1 RDMANET_TEST_ADDR=$SELF;'
+# needs_no_device matches the tests of the suite that a guest would only repeat.
+# shellcheck disable=SC2034 # scripts/test and scripts/soak use it
+needs_no_device='Auto(WhenRDMAIsSilent|HeadStart|Drops)|DataPath|/^tcp$'
 
 # integration: runs integration/ on this machine, which leaves a database in build/.
 integration() { PATH=$PWD/build:$PATH RDMANET_TEST_PGDATA=$PWD/build/pgdata go -C integration test -count=1 ./...; }
@@ -52,7 +87,7 @@ programs() {
   step "$1: rdmacat, and real clients and servers"
   # The guests need the database and the baseline's rdmacat that these leave in build/.
   [[ -d build/pgdata ]] || integration
-  scripts/check-compat >/dev/null
+  scripts/check-compat build
   go -C integration test -c -o ../build/integration.test .
   guest "$1" 900 scripts/lab/cases/programs
   guests "$1" 900 scripts/lab/cases/forward
