@@ -46,6 +46,7 @@ func (c *Conn) wrap(op string, err error) error {
 	return c.wrapFailure(op, err)
 }
 
+//go:noinline
 func (c *Conn) wrapFailure(op string, err error) error {
 	if err == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
 		return err

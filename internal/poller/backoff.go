@@ -1,7 +1,19 @@
 package poller
 
-// maxSkips is the most waits that go without a spin after spins have failed.
-const maxSkips = 255
+import "time"
+
+const (
+	// shortSpin is how long a spin usually lasts. It is about what it costs to sleep
+	// and be woken, so a spin that fails at most doubles the cost of a wait.
+	shortSpin = 40 * time.Microsecond
+
+	// longSpin is for spins after a failure. The peer has probably gone to sleep too
+	// by then, and its answer takes a wake-up longer.
+	longSpin = 100 * time.Microsecond
+
+	// maxSkips is the most waits in a row that go without a spin.
+	maxSkips = 255
+)
 
 // A Backoff keeps one kind of wait from spinning while that does not pay, as when
 // the peer is slow or needs the core that the spin would use. After two failures
@@ -21,10 +33,18 @@ func (b *Backoff) try() bool {
 	return false
 }
 
+// limit returns how long a spin may last.
+func (b *Backoff) limit() time.Duration {
+	if b.penalty > 0 {
+		return longSpin
+	}
+	return shortSpin
+}
+
 // record notes whether a spin paid.
 func (b *Backoff) record(paid bool) {
 	if paid {
-		b.penalty /= 4
+		b.penalty /= 2
 		return
 	}
 	b.skips, b.penalty = b.penalty, uint8(min(2*int(b.penalty)+1, maxSkips))

@@ -1,66 +1,63 @@
 package poller
 
-import "time"
-
-// loopRetries is how often the background loop looks at an empty queue within
-// one call to the transport. It is few, because goroutines may be waiting to run.
-const loopRetries = 8
+// loopRetries is how often the background loop looks at an empty queue within one
+// call to the transport. It has just let the runnable goroutines run.
+const loopRetries = 32
 
 // loop is the background loop. Its caller has set loopRunning.
 func (p *Poller) loop() {
-	if p.opts.Private {
-		for !p.arm() {
-		}
-		return
+	for !p.pollWhileBusy() && !p.arm() {
+		p.turns.yield(p.turns.now())
 	}
+}
+
+// pollWhileBusy polls for as long as completions keep coming and spinning for them
+// pays. It reports whether it has left the queue to a caller, which ends the loop.
+func (p *Poller) pollWhileBusy() (handedOver bool) {
+	if p.opts.Private {
+		return false
+	}
+	if !p.callerIsPolling() && !p.loopBackoff.try() {
+		return false
+	}
+	r := p.poll(look{})
 	p.turns.restart()
-	var spinUntil time.Duration // zero unless a spin is under way
-	for retries := 0; ; {
-		r := p.poll(look{retries: retries})
-		if p.callerTakesOver() {
+	for idleSince := p.turns.now(); ; {
+		if p.callerIsPolling() {
+			p.callerPolled.Store(false)
 			p.stopPolling(loopRunning)
-			return
+			return true
 		}
 		now := p.turns.now()
-		if r.found && spinUntil != 0 {
-			p.loopBackoff.record(true)
-			spinUntil = 0
+		if r.found {
+			idleSince = now
+		} else if now-idleSince > p.loopBackoff.limit() {
+			p.loopBackoff.record(false)
+			return false
 		}
-		var spin bool
-		switch {
-		case r.more:
-			spin = true
-		case spinUntil == 0:
-			if spin = r.spin && p.loopBackoff.try(); spin {
-				spinUntil = now + maxSpin
-			}
-		default:
-			if spin = now < spinUntil; !spin {
-				p.loopBackoff.record(false)
-				spinUntil = 0
-			}
-		}
-		if !spin && p.arm() {
-			return
+		if !r.spin && !r.more {
+			return false
 		}
 		p.turns.yield(now)
-		if retries = 0; !r.found {
-			retries = loopRetries
+		if r = p.poll(look{retries: loopRetries}); r.found {
+			p.loopBackoff.record(true)
 		}
 	}
 }
 
-// callerTakesOver reports whether a caller is polling, or is expected back.
-func (p *Poller) callerTakesOver() bool {
-	return p.state.Load()&callerSpinning != 0 ||
-		p.waiters.Load() == 0 && p.callerPolled.Load() && p.callerPolled.Swap(false)
+// callerIsPolling reports whether a caller is polling, or is expected back.
+func (p *Poller) callerIsPolling() bool {
+	return p.state.Load()&callerSpinning != 0 || p.waiters.Load() == 0 && p.callerPolled.Load()
 }
 
 // arm tries to end the loop by arming the queue, and reports whether it has.
 func (p *Poller) arm() bool {
 	// The bit is set first, so that a call of Ready always clears it.
 	wasArmed := p.state.Or(armed)&armed != 0
-	if p.poll(look{arm: !wasArmed}).more {
+	p.arming.Store(true)
+	more := p.poll(look{arm: !wasArmed}).more
+	p.arming.Store(false)
+	if more {
 		p.state.And(^armed) // what is left in the queue raises no interrupt
 		return false
 	}

@@ -41,18 +41,22 @@ type Member struct {
 	depth   int
 	spin    time.Duration
 	tag     uint64
+	id      uint64 // unique in the process
 
 	arms atomic.Uint64
 
 	// mu guards these.
 	watched      bool
 	writes       uint32
+	streak       uint64 // see countStreak
 	polls, parks uint64
 }
 
+var lastID atomic.Uint64
+
 // Join adds a connection. It must call Leave in the end.
 func (p *Poller) Join(cfg MemberConfig) *Member {
-	m := &Member{poller: p, mu: cfg.Lock, handler: cfg.Handler, depth: cfg.Depth, spin: cfg.Spin}
+	m := &Member{poller: p, mu: cfg.Lock, handler: cfg.Handler, depth: cfg.Depth, spin: cfg.Spin, id: lastID.Add(1)}
 	p.members.add(m)
 	p.attend()
 	return m
@@ -65,10 +69,15 @@ func (m *Member) Leave() { m.poller.members.remove(m) }
 // Tag is what the ID of each of the member's work requests must have above OwnBits.
 func (m *Member) Tag() uint64 { return m.tag }
 
-func (m *Member) deliver(done []fabric.Completion) {
+// deliver hands completions to the handler, and reports whether more are worth
+// spinning for. They are not if m is watched: its application is busy, and the
+// spin would only take a core from it.
+func (m *Member) deliver(done []fabric.Completion) (spinWanted bool) {
 	m.mu.Lock()
+	spinWanted = m.spin >= 0 && !m.watched
 	m.handler.Complete(done)
 	m.mu.Unlock()
+	return spinWanted
 }
 
 // Drain returns once every completion that is in the queue now has been handled.

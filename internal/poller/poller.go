@@ -15,7 +15,6 @@ package poller
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
@@ -33,11 +32,11 @@ const (
 // Options configure a poller.
 type Options struct {
 	// Private says that the queue serves one connection and costs nothing to arm.
-	// It is then always armed, and polled only when it has something.
+	// It is then always armed, and the background loop never spins on it.
 	Private bool
 
 	// Yield, if set, runs between two polls in place of the calls to Go's
-	// scheduler. A test uses it to let virtual time pass.
+	// scheduler and netpoller. A test uses it to let virtual time pass.
 	Yield func()
 }
 
@@ -58,6 +57,10 @@ type Poller struct {
 	// and is likely to do so again.
 	callerPolled atomic.Bool
 
+	// arming says that the loop is in the poll after which it sleeps.
+	arming atomic.Bool
+
+	seat     *netpollSeat // nil in virtual time
 	watchdog watchdog
 	turns    turnTaker
 
@@ -66,9 +69,10 @@ type Poller struct {
 
 	// pollMu is held from a poll until its completions have been delivered, which
 	// keeps them in order. It is taken before a member's lock, and guards the rest.
-	pollMu  sync.Mutex
-	request fabric.Poll
-	latest  *Member // got the latest completion
+	pollMu     sync.Mutex
+	request    fabric.Poll
+	latest     *Member // got the latest completion
+	spinWanted bool    // more are worth spinning for, as far as that member goes
 }
 
 // Of returns the poller of queue. The first call makes it, with opts.
@@ -83,6 +87,9 @@ func Of(queue fabric.CompletionQueue, opts Options) *Poller {
 		p.runLoop = p.loop
 		p.watchdog.onTick = p.checkCallers
 		p.turns.init(opts)
+		if opts.Yield == nil {
+			p.seat = sharedSeat()
+		}
 		return p
 	}).(*Poller)
 }
@@ -98,7 +105,7 @@ type look struct {
 type pollResult struct {
 	found bool // there were completions
 	more  bool // the queue may hold more
-	spin  bool // the member with the latest completion allows spinning
+	spin  bool // as Poller.spinWanted
 }
 
 // poll reads the queue once and delivers what it finds.
@@ -120,16 +127,12 @@ func (p *Poller) pollLocked(l look) pollResult {
 			n++
 		}
 		if m := p.members.find(tag); m != nil {
-			m.deliver(done[:n])
-			p.latest = m
+			p.latest, p.spinWanted = m, m.deliver(done[:n])
 		}
 		done = done[n:]
 	}
-	if m := p.latest; m != nil {
-		r.spin = m.spin >= 0
-		if l.arm && !p.opts.Private {
-			m.arms.Add(1)
-		}
+	if r.spin = p.spinWanted; l.arm && p.latest != nil && !p.opts.Private {
+		p.latest.arms.Add(1)
 	}
 	return r
 }
@@ -183,7 +186,3 @@ func (p *Poller) checkCallers() bool {
 	p.attend()
 	return false
 }
-
-// maxSpin is how long a spin lasts by default. It is about what it costs to
-// sleep and be woken, so a spin that fails at most doubles the cost of a wait.
-const maxSpin = 50 * time.Microsecond

@@ -98,7 +98,7 @@ func inBubble(t *testing.T, test func(q *testQueue, join func(spin time.Duration
 		test(q, func(spin time.Duration) *testConn {
 			c := new(testConn)
 			c.Member = p.Join(MemberConfig{Lock: &c.mu, Handler: c, Depth: 4 * pollBatch, Spin: spin})
-			time.Sleep(2 * maxSpin)
+			time.Sleep(2 * longSpin)
 			return c
 		})
 		time.Sleep(time.Second)
@@ -131,11 +131,11 @@ func TestBusyQueueIsNeverArmed(t *testing.T) {
 			tags = append(tags, c.Tag())
 			callers.Go(func() { c.await(rounds) })
 		}
-		time.Sleep(2 * maxSpin)
+		time.Sleep(2 * longSpin)
 		before := q.arms.Load()
 		for range rounds {
 			q.push(tags...)
-			time.Sleep(maxSpin / 5)
+			time.Sleep(shortSpin / 5)
 		}
 		if callers.Wait(); q.arms.Load() != before {
 			t.Errorf("armed %d times", q.arms.Load()-before)
@@ -146,7 +146,7 @@ func TestBusyQueueIsNeverArmed(t *testing.T) {
 func TestIdlePollerDoesNothing(t *testing.T) {
 	inBubble(t, func(q *testQueue, join func(time.Duration) *testConn) {
 		c := join(0)
-		time.AfterFunc(maxSpin/2, func() { q.push(c.Tag()) })
+		time.AfterFunc(shortSpin/2, func() { q.push(c.Tag()) })
 		c.await(1)
 		time.Sleep(3 * SlowestTick)
 		before := q.polls.Load()
@@ -181,10 +181,10 @@ func TestSpinningStopsWhileItFails(t *testing.T) {
 		const waits = 2000
 		c := join(0)
 		for i := range waits {
-			time.AfterFunc(10*maxSpin, func() { q.push(c.Tag()) })
+			time.AfterFunc(10*shortSpin, func() { q.push(c.Tag()) })
 			c.await(i + 1)
 		}
-		// A wait without a spin polls twice, and one with a spin some fifty times.
+		// A wait without a spin polls twice, and one with a spin some hundred times.
 		if polls := q.polls.Load(); polls > 4*waits {
 			t.Errorf("%d polls for %d waits", polls, waits)
 		}
@@ -195,7 +195,7 @@ func TestNobodySpinsForAMemberThatForbidsIt(t *testing.T) {
 	inBubble(t, func(q *testQueue, join func(time.Duration) *testConn) {
 		c := join(-1)
 		before := q.polls.Load()
-		time.AfterFunc(maxSpin/2, func() { q.push(c.Tag()) })
+		time.AfterFunc(shortSpin/2, func() { q.push(c.Tag()) })
 		c.await(1)
 		if time.Sleep(time.Second); q.polls.Load()-before > 2 {
 			t.Errorf("%d polls for one completion", q.polls.Load()-before)
@@ -208,7 +208,7 @@ func TestBacklogBehindAnInterruptIsDelivered(t *testing.T) {
 		c := join(-1)
 		q.plant(c.Tag(), 3*pollBatch)
 		q.push(c.Tag())
-		if time.Sleep(maxSpin); c.count() != 3*pollBatch+1 {
+		if time.Sleep(shortSpin); c.count() != 3*pollBatch+1 {
 			t.Errorf("%d completions were delivered", c.count())
 		}
 	})

@@ -25,6 +25,7 @@ const (
 // safe for concurrent use.
 type turnTaker struct {
 	epoch    time.Time
+	netpoll  *netpollTurn
 	override func()       // Options.Yield
 	lastTurn atomic.Int64 // as a time of now
 	alone    atomic.Bool  // GOMAXPROCS was 1 at the last turn
@@ -32,7 +33,7 @@ type turnTaker struct {
 
 func (t *turnTaker) init(opts Options) {
 	t.epoch, t.override = time.Now(), opts.Yield
-	prepareNetpollTurns()
+	t.netpoll = sharedTurn()
 	t.tookTurn()
 }
 
@@ -53,7 +54,7 @@ func (t *turnTaker) yield(now time.Duration) {
 	case t.override != nil:
 		t.override()
 	case since > netpollEvery, since > netpollEveryAlone && t.alone.Load():
-		yieldToNetpoller()
+		t.netpoll.take()
 		t.tookTurn()
 	default:
 		runtime.Gosched()
@@ -68,7 +69,7 @@ func (t *turnTaker) yieldIfDue(now time.Duration) {
 		t.override()
 	case since <= netpollEveryAlone:
 	case t.alone.Load():
-		yieldToNetpoller()
+		t.netpoll.take()
 		t.tookTurn()
 	case since > schedulerEvery:
 		runtime.Gosched()

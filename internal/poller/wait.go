@@ -1,10 +1,10 @@
 package poller
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // callerRetries is how often a spinning caller looks at an empty queue within
@@ -19,6 +19,7 @@ type Cond struct {
 	wakes    uint32 // calls of Wake
 	asleep   bool   // somebody may be waiting on sleepers
 	spinners int
+	seated   *Poller // of a caller that sleeps in the netpollSeat, or nil
 
 	// signals counts the calls of Wake for spinners, who do not hold the lock.
 	signals atomic.Uint32
@@ -27,7 +28,7 @@ type Cond struct {
 // Wake ends every wait on c.
 func (c *Cond) Wake() {
 	c.wakes++
-	if c.spinners > 0 || c.asleep {
+	if c.spinners > 0 || c.asleep || c.seated != nil {
 		c.wakeWaiters()
 	}
 }
@@ -39,6 +40,9 @@ func (c *Cond) wakeWaiters() {
 	if c.asleep {
 		c.asleep = false
 		c.sleepers.Broadcast()
+	}
+	if p := c.seated; p != nil {
+		p.seat.wake(p.arming.Load())
 	}
 }
 
@@ -52,6 +56,9 @@ func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) {
 	p, wakes := m.poller, c.wakes
 	if m.handler.Flush(); c.wakes != wakes {
 		return
+	}
+	if p.opts.Private {
+		m.countStreak()
 	}
 	if b != nil && m.startSpin(b) {
 		if m.spinOn(c, b, ctx.Done()) {
@@ -73,7 +80,7 @@ func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) {
 // those that it wakes run at once.
 func (m *Member) startSpin(b *Backoff) bool {
 	p := m.poller
-	wanted := m.spin > 0 || m.spin == 0 && !p.opts.Private && p.waiters.Load() == 0 && b.try()
+	wanted := m.spin > 0 || m.spin == 0 && p.waiters.Load() == 0 && (!p.opts.Private || m.streak > 1) && b.try()
 	return wanted && p.state.Or(callerSpinning)&callerSpinning == 0
 }
 
@@ -82,13 +89,14 @@ func (m *Member) startSpin(b *Backoff) bool {
 func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool) {
 	p, signals, writes := m.poller, c.signals.Load(), m.writes
 	l := look{retries: callerRetries, expected: m.handler.NextBuffer()}
+	limit := cmp.Or(m.spin, b.limit())
 	c.spinners++
 	m.mu.Unlock()
 
 	polls, found, contested := uint64(0), false, false
 	start := p.turns.now()
-	for now := start; now-start < m.spinLimit(); now = p.turns.now() {
-		if m.spin > 0 && (now-start > maxSpin || p.waiters.Load() > 0) {
+	for now := start; now-start < limit; now = p.turns.now() {
+		if m.spin > 0 && (now-start > shortSpin || p.waiters.Load() > 0) {
 			p.turns.yield(now)
 		} else {
 			p.turns.yieldIfDue(now)
@@ -116,13 +124,6 @@ func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool
 	return woken
 }
 
-func (m *Member) spinLimit() time.Duration {
-	if m.spin > 0 {
-		return m.spin
-	}
-	return maxSpin
-}
-
 func (p *Poller) noteCallerPolled() {
 	if !p.callerPolled.Load() { // a load is much cheaper than a store
 		p.callerPolled.Store(true)
@@ -140,16 +141,54 @@ func isClosed(ch <-chan struct{}) bool {
 
 // sleep parks the caller until c is woken or ctx is done.
 func (m *Member) sleep(ctx context.Context, c *Cond) {
-	if c.sleepers.L != m.mu {
-		c.sleepers.L = m.mu
-	}
 	m.parks++
-	c.asleep = true
 	if ctx.Done() == nil {
-		c.sleepers.Wait()
+		m.sleepUntilWoken(c)
 	} else {
 		m.sleepUntilDone(ctx, c)
 	}
+}
+
+// takeSeat reports whether the caller may sleep in the netpollSeat.
+func (m *Member) takeSeat() bool {
+	p := m.poller
+	if p.seat == nil || p.state.Load() != armed {
+		return false
+	}
+	if !p.opts.Private { // for which Wait has done it
+		m.countStreak()
+	}
+	return m.streak > 0 && p.seat.take()
+}
+
+// lastWaiter is the id of the member that last called countStreak.
+var lastWaiter atomic.Uint64
+
+// countStreak counts how often m has waited with no other member of the process
+// waiting in between. A streak shows that m is the only one in use.
+func (m *Member) countStreak() {
+	if lastWaiter.Swap(m.id) == m.id {
+		m.streak++
+	} else {
+		m.streak = 0
+	}
+}
+
+func (m *Member) sleepUntilWoken(c *Cond) {
+	if p := m.poller; m.takeSeat() {
+		c.seated = p
+		m.mu.Unlock()
+		p.seat.sleep()
+		m.mu.Lock()
+		c.seated = nil
+		p.seat.leave()
+		return
+	}
+	if c.sleepers.L != m.mu {
+		c.sleepers.L = m.mu
+	}
+	c.asleep = true
+	c.sleepers.Wait()
 }
 
 func (m *Member) sleepUntilDone(ctx context.Context, c *Cond) {
@@ -163,7 +202,7 @@ func (m *Member) sleepUntilDone(ctx context.Context, c *Cond) {
 			c.Wake()
 		}
 	})
-	c.sleepers.Wait()
+	m.sleepUntilWoken(c)
 	waiting = false
 	stop()
 }

@@ -3,10 +3,12 @@ package stream
 import (
 	"errors"
 	"net/netip"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/sim"
 )
 
@@ -20,12 +22,20 @@ type rig struct {
 	cfg    Config
 }
 
+// newBubbleEngine returns an engine that keeps away from Go's netpoller, whose waits
+// virtual time cannot see through.
+func newBubbleEngine(t fabric.Transport) *Engine {
+	e := NewEngine(t)
+	e.yield = runtime.Gosched
+	return e
+}
+
 // inRig runs test in virtual time, on a network that moves by itself, and then checks that nothing is left over.
 func inRig(t *testing.T, network sim.Config, cfg Config, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg.Spin = -1 // virtual time stands still for a spinner
 		r := &rig{t: t, net: sim.New(network), host: sim.Host, cfg: cfg}
-		r.engine = NewEngine(r.net)
+		r.engine = newBubbleEngine(r.net)
 		t.Cleanup(func() {
 			time.Sleep(2 * maxLinger)
 			if usage, violations := r.net.Usage(), r.net.Violations(); usage != (sim.Usage{}) || len(violations) > 0 {

@@ -196,7 +196,7 @@ func (s slowHandshake) Handshake(ctx context.Context, data []byte, down func(err
 
 func TestDialFailsIfThePeerLeavesDuringTheHandshake(t *testing.T) {
 	inRig(t, sim.Config{}, Config{RemoteMemory: true}, func(r *rig) {
-		_, err := NewEngine(slowHandshake{Network: r.net}).Dial(r.t.Context(), netip.AddrPort{}, r.ln.Addr(), r.cfg)
+		_, err := newBubbleEngine(slowHandshake{Network: r.net}).Dial(r.t.Context(), netip.AddrPort{}, r.ln.Addr(), r.cfg)
 		r.want(err, syscall.ECONNRESET)
 	})
 }
@@ -219,7 +219,7 @@ func (s slowStop) Stop() {
 
 func TestSlowTeardownHoldsUpNoAccept(t *testing.T) {
 	inRig(t, sim.Config{}, Config{}, func(r *rig) {
-		r.engine = NewEngine(slowStop{Network: r.net})
+		r.engine = newBubbleEngine(slowStop{Network: r.net})
 		r.listen(r.cfg)
 		for range maxAccepts {
 			a, _ := r.pair()
