@@ -3,6 +3,7 @@
 package hca
 
 import (
+	"errors"
 	"net/netip"
 	"runtime"
 	"slices"
@@ -211,7 +212,9 @@ func TestStaleCompletions(t *testing.T) {
 			d := accept(t, fabrictest.NextRequest(t, l))
 			check(t, result(t, answered))
 			c.Close()
-			d.whyDown()
+			if err := d.whyDown(); !errors.Is(err, syscall.ECONNREFUSED) { // if the close overtakes the handshake
+				wantErr(t, err, fabric.ErrDisconnected)
+			}
 			d.Close()
 		}
 		if stale := pollAll(a.Queue()); stale > firstCQSize-4*depth {

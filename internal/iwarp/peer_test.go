@@ -14,7 +14,23 @@ import (
 
 func TestMain(m *testing.M) {
 	startDevices()
-	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
+	before := goleak.IgnoreCurrent()
+	goleak.VerifyTestMain(withDevicesClosed{m, before}, before)
+}
+
+// withDevicesClosed runs the tests, and then gives the goroutines of a device time
+// to end: hca keeps it open for longer than goleak waits.
+type withDevicesClosed struct {
+	*testing.M
+	before goleak.Option
+}
+
+func (m withDevicesClosed) Run() int {
+	status := m.M.Run()
+	for end := time.Now().Add(fabrictest.Patience); status == 0 && goleak.Find(m.before) != nil && time.Now().Before(end); {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return status
 }
 
 const allRights = fabric.RemoteRead | fabric.RemoteWrite | fabric.RemoteAtomic
