@@ -1,9 +1,5 @@
 package poller
 
-// loopRetries is how often the background loop looks at an empty queue within one
-// call to the transport. It has just let the runnable goroutines run.
-const loopRetries = 32
-
 // loop is the background loop. Its caller has set loopRunning.
 func (p *Poller) loop() {
 	for !p.pollWhileBusy() && !p.arm() {
@@ -20,9 +16,8 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 	if !p.callerIsPolling() && !p.loopBackoff.try() {
 		return false
 	}
-	r := p.poll(look{})
-	p.turns.restart()
-	for idleSince := p.turns.now(); ; {
+	idleSince := p.turns.restart()
+	for r := p.poll(look{now: idleSince}); ; {
 		if p.callerIsPolling() {
 			p.callerPolled.Store(false)
 			p.stopPolling(loopRunning)
@@ -39,7 +34,7 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 			return false
 		}
 		p.turns.yield(now)
-		if r = p.poll(look{retries: loopRetries}); r.found {
+		if r = p.poll(look{now: now, retries: spinRetries}); r.found {
 			p.loopBackoff.record(true)
 		}
 	}
@@ -55,7 +50,7 @@ func (p *Poller) arm() bool {
 	// The bit is set first, so that a call of Ready always clears it.
 	wasArmed := p.state.Or(armed)&armed != 0
 	p.arming.Store(true)
-	more := p.poll(look{arm: !wasArmed}).more
+	more := p.poll(look{now: p.turns.now(), arm: !wasArmed}).more
 	p.arming.Store(false)
 	if more {
 		p.state.And(^armed) // what is left in the queue raises no interrupt

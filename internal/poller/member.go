@@ -46,6 +46,7 @@ type Member struct {
 	arms atomic.Uint64
 
 	// mu guards these.
+	deliveredAt  time.Duration // on the poller's clock
 	watched      bool
 	writes       uint32
 	streak       uint64 // see countStreak
@@ -72,13 +73,18 @@ func (m *Member) Tag() uint64 { return m.tag }
 // deliver hands completions to the handler, and reports whether more are worth
 // spinning for. They are not if m is watched: its application is busy, and the
 // spin would only take a core from it.
-func (m *Member) deliver(done []fabric.Completion) (spinWanted bool) {
+func (m *Member) deliver(done []fabric.Completion, now time.Duration) (spinWanted bool) {
 	m.mu.Lock()
+	m.deliveredAt = now
 	spinWanted = m.spin >= 0 && !m.watched
 	m.handler.Complete(done)
 	m.mu.Unlock()
 	return spinWanted
 }
+
+// LastDelivery returns about when the handler last got completions, which spares it
+// a look at the clock for each. The lock is held.
+func (m *Member) LastDelivery() time.Time { return m.poller.turns.epoch.Add(m.deliveredAt - 1) }
 
 // Drain returns once every completion that is in the queue now has been handled.
 // The lock is held, and is released meanwhile.
@@ -102,11 +108,12 @@ func (m *Member) Poll() {
 	m.polls++
 	turnDue := m.polls%pollsPerTurn == 0
 	m.mu.Unlock()
-	p.pollLocked(look{})
+	now := p.turns.now()
+	p.pollLocked(look{now: now})
 	p.pollMu.Unlock()
 	p.noteCallerPolled()
 	if turnDue {
-		p.turns.yield(p.turns.now())
+		p.turns.yield(now)
 	}
 	m.mu.Lock()
 }

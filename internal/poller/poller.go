@@ -15,12 +15,19 @@ package poller
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
-// pollBatch is the most completions that one poll takes.
-const pollBatch = 64
+const (
+	// pollBatch is the most completions that one poll takes.
+	pollBatch = 64
+
+	// spinRetries is how often a spin looks at an empty queue within one call to the
+	// transport. That takes about two microseconds.
+	spinRetries = 64
+)
 
 // The bits of Poller.state, which say who is responsible for the queue.
 const (
@@ -94,8 +101,11 @@ func Of(queue fabric.CompletionQueue, opts Options) *Poller {
 	}).(*Poller)
 }
 
-// A look says how to poll. The fields are those of [fabric.Poll].
+// A look says how to poll.
 type look struct {
+	now time.Duration // a recent reading of the clock
+
+	// These are as in [fabric.Poll].
 	arm      bool
 	retries  int
 	expected []byte
@@ -127,7 +137,7 @@ func (p *Poller) pollLocked(l look) pollResult {
 			n++
 		}
 		if m := p.members.find(tag); m != nil {
-			p.latest, p.spinWanted = m, m.deliver(done[:n])
+			p.latest, p.spinWanted = m, m.deliver(done[:n], l.now)
 		}
 		done = done[n:]
 	}
@@ -143,7 +153,7 @@ func (p *Poller) drain() {
 	defer p.pollMu.Unlock()
 	// The bound keeps a flood of newer completions from holding up the caller.
 	for left := p.members.totalDepth(); left >= 0; left -= cap(p.request.Done) {
-		if !p.pollLocked(look{}).more {
+		if !p.pollLocked(look{now: p.turns.now()}).more {
 			return
 		}
 	}

@@ -163,14 +163,17 @@ func TestIdlePollerDoesNothing(t *testing.T) {
 func TestLoneCallerPollsForItself(t *testing.T) {
 	inBubble(t, func(q *testQueue, join func(time.Duration) *testConn) {
 		c := join(0)
-		before := q.arms.Load()
+		var before int32
 		for i := range 100 {
+			if i == 2*sleepsBeforeSpin {
+				before = q.arms.Load()
+			}
 			time.AfterFunc(5*pollStep/2, func() { q.push(c.Tag()) })
 			c.await(i + 1)
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if parks := c.Stats().Parks; parks != 0 || q.arms.Load() != before {
+		if parks := c.Stats().Parks; parks != sleepsBeforeSpin || q.arms.Load() != before {
 			t.Errorf("it slept %d times, and the queue was armed %d times", parks, q.arms.Load()-before)
 		}
 	})

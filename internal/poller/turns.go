@@ -41,7 +41,12 @@ func (t *turnTaker) init(opts Options) {
 func (t *turnTaker) now() time.Duration { return time.Since(t.epoch) + 1 }
 
 // restart notes that the poller has been asleep, which was a turn for the rest.
-func (t *turnTaker) restart() { t.lastTurn.Store(int64(t.now())) }
+// It returns the time.
+func (t *turnTaker) restart() time.Duration {
+	now := t.now()
+	t.lastTurn.Store(int64(now))
+	return now
+}
 
 func (t *turnTaker) tookTurn() {
 	t.restart()

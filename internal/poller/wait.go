@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 )
 
-// callerRetries is how often a spinning caller looks at an empty queue within
-// one call to the transport. That takes a microsecond or two.
-const callerRetries = 64
+// sleepsBeforeSpin is how many of a new connection's waits go without a spin. They
+// are long, because the peer is still setting up its end.
+const sleepsBeforeSpin = 2
 
 // A Cond is something that a member's callers wait for. It is like a [sync.Cond],
 // but the queue is polled for as long as anyone waits. The member's lock guards
@@ -80,7 +80,8 @@ func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) {
 // those that it wakes run at once.
 func (m *Member) startSpin(b *Backoff) bool {
 	p := m.poller
-	wanted := m.spin > 0 || m.spin == 0 && p.waiters.Load() == 0 && (!p.opts.Private || m.streak > 1) && b.try()
+	lone := p.waiters.Load() == 0 && (!p.opts.Private || m.streak > 1)
+	wanted := m.spin > 0 || m.spin == 0 && lone && m.parks >= sleepsBeforeSpin && b.try()
 	return wanted && p.state.Or(callerSpinning)&callerSpinning == 0
 }
 
@@ -88,7 +89,7 @@ func (m *Member) startSpin(b *Backoff) bool {
 // the caller to the waiters.
 func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool) {
 	p, signals, writes := m.poller, c.signals.Load(), m.writes
-	l := look{retries: callerRetries, expected: m.handler.NextBuffer()}
+	l := look{retries: spinRetries, expected: m.handler.NextBuffer()}
 	limit := cmp.Or(m.spin, b.limit())
 	c.spinners++
 	m.mu.Unlock()
@@ -102,6 +103,7 @@ func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool
 			p.turns.yieldIfDue(now)
 		}
 		polls++
+		l.now = now
 		found = p.poll(l).found
 		if woken = c.signals.Load() != signals; woken || isClosed(cancel) {
 			break

@@ -51,9 +51,8 @@ func (c *Conn) Close() error {
 		c.beginClose(resetQueued)
 		return nil
 	}
-	c.prober.updateLastHeard(c.now())
 	host, silentHosts := c.info.Remote.Addr(), &c.engine.silentHosts
-	if cl.timeout = cl.usualTimeout(); cl.linger < 0 && silentHosts.silentSince(host, c.prober.lastHeard, c.now()) {
+	if cl.timeout = cl.usualTimeout(); cl.linger < 0 && silentHosts.silentSince(host, c.lastHeard(), c.now()) {
 		cl.timeout = silentCloseTimeout
 	}
 	c.beginClose(closeQueued)

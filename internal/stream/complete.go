@@ -39,11 +39,9 @@ func (c *Conn) complete(done *fabric.Completion) {
 	c.stats.Completions++
 	kind := done.ID & kindMask
 	if done.Err != nil {
-		c.life.flushed = c.life.flushed || kind == idRecv
-		c.down(done.Err)
+		c.down(done.Err, kind == idRecv)
 		return
 	}
-	c.prober.heard = true
 	switch kind {
 	case idRecv:
 		if err := c.receive(done.Len); err != nil {
@@ -56,7 +54,6 @@ func (c *Conn) complete(done *fabric.Completion) {
 	case idProbe:
 		c.prober.answered++
 		c.prober.nudgeAt = 0
-		c.prober.updateLastHeard(c.now())
 		c.schedule()
 	case idOneSided:
 		c.memory.Complete(done.ID)

@@ -41,4 +41,6 @@ func (e *Engine) With(t fabric.Transport) *Engine { return &Engine{t, e.shared} 
 // A clock is monotonic. It starts above zero, so that zero can mean "never".
 type clock struct{ epoch time.Time }
 
+func (c clock) at(t time.Time) time.Duration { return t.Sub(c.epoch) + 1 }
+
 func (c clock) now() time.Duration { return time.Since(c.epoch) + 1 }

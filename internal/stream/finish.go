@@ -18,13 +18,14 @@ const drainGrace = 250 * time.Millisecond
 
 // lifetime is what a connection knows of its beginning and its end.
 type lifetime struct {
-	opened      bool // Open has arrived; on the dialer, has been sent
-	established bool // an application has, or may get, the connection
+	opened      bool          // Open has arrived; on the dialer, has been sent
+	established bool          // an application has, or may get, the connection
+	startedAt   time.Duration // when frames began to flow
 
-	cause    error         // why the transport ended; nil if it has not, or this end ended it
-	reported bool          // a caller has been told the cause
-	flushed  bool          // a receive has failed, so no later one will succeed
-	drainBy  time.Duration // when the phase draining ends
+	cause     error         // why the transport ended; nil if it has not, or this end ended it
+	reported  bool          // a caller has been told the cause
+	drainDone bool          // nothing more can arrive, and finishDraining has been started
+	drainBy   time.Duration // when the phase draining ends
 
 	users int // goroutines that use the endpoint or its buffers without the lock
 	loans int // large slots that the other side of a copy has
@@ -34,13 +35,13 @@ type lifetime struct {
 func (c *Conn) transportDown(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.down(err)
+	c.down(err, false)
 }
 
 // down starts the end of a connection whose transport has failed. Completions
 // and events come in any order, so the end itself waits until a flushed
 // receive shows that nothing more can arrive.
-func (c *Conn) down(err error) {
+func (c *Conn) down(err error, recvFailed bool) {
 	if c.phase == finished {
 		return
 	}
@@ -52,10 +53,20 @@ func (c *Conn) down(err error) {
 		c.phase, life.drainBy = draining, c.now()+drainGrace
 		c.batch.Recvs, c.batch.Sends = c.batch.Recvs[:0], c.batch.Sends[:0]
 	}
-	if life.flushed || c.rx.posted.Len() == 0 {
-		life.drainBy = min(life.drainBy, c.now())
+	if !life.drainDone && (recvFailed || c.rx.posted.Len() == 0) {
+		life.drainDone = true
+		go c.finishDraining()
 	}
 	c.schedule()
+}
+
+// finishDraining ends the connection behind the completions that are still in the
+// queue, which may confirm a Close or name the cause.
+func (c *Conn) finishDraining() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.member.Drain()
+	c.finish()
 }
 
 // fail ends the connection now, for the given reason.

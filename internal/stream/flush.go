@@ -35,7 +35,7 @@ func (c *Conn) post() (again bool) {
 		again = true
 	}
 	if b.Done = b.Done[:0]; err != nil {
-		c.down(err)
+		c.down(err, false)
 	}
 	return again
 }

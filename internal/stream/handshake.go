@@ -82,6 +82,6 @@ func (c *Conn) reportLoopback(dialled netip.Addr) {
 // start lets frames flow.
 func (c *Conn) start() {
 	c.phase = connected
-	c.prober.lastHeard = c.now()
+	c.life.startedAt = c.now()
 	c.schedule()
 }

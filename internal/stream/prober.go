@@ -29,9 +29,6 @@ type prober struct {
 	sent, answered uint64
 	sentAt         time.Duration // of the oldest probe in flight
 
-	heard     bool // a completion has come since lastHeard was set
-	lastHeard time.Duration
-
 	nudgeAt, nudgeGap time.Duration // zero once the acceptor has been heard
 }
 
@@ -59,13 +56,6 @@ func (p *prober) post(b *fabric.Batch, readsAllowed int, clock clock) bool {
 	return true
 }
 
-// updateLastHeard dates the latest completions, which the data path only flags.
-func (p *prober) updateLastHeard(now time.Duration) {
-	if p.heard {
-		p.heard, p.lastHeard = false, now
-	}
-}
-
 func (p *prober) startNudging(now time.Duration) { p.nudgeGap, p.nudgeAt = firstNudge, now+firstNudge }
 
 func (p *prober) nudge(now time.Duration) {
@@ -77,18 +67,18 @@ func (p *prober) nudge(now time.Duration) {
 
 // keepAliveAt is when the connection will have been idle for long enough to probe,
 // or zero. It is rounded up so that many idle connections share a wake-up.
-func (p *prober) keepAliveAt() time.Duration {
+func (p *prober) keepAliveAt(lastHeard time.Duration) time.Duration {
 	if p.keepAlive == 0 || p.wanted || p.inFlight() > 0 {
 		return 0
 	}
 	step := p.keepAlive/16 + 1
-	return (p.lastHeard + p.keepAlive + step).Truncate(step)
+	return (lastHeard + p.keepAlive + step).Truncate(step)
 }
 
 // deadAt is when an unanswered probe means that the peer is gone, or zero.
-func (p *prober) deadAt() time.Duration {
+func (p *prober) deadAt(lastHeard time.Duration) time.Duration {
 	if p.deadTimeout == 0 || p.inFlight() == 0 && !p.wanted {
 		return 0
 	}
-	return max(p.lastHeard, p.sentAt) + p.deadTimeout
+	return max(lastHeard, p.sentAt) + p.deadTimeout
 }

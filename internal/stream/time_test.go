@@ -43,6 +43,17 @@ func TestKeepAliveFindsASilentPeer(t *testing.T) {
 	}
 }
 
+func TestKeepAliveCountsFromTheLastMessage(t *testing.T) {
+	inRig(t, sim.Config{}, Config{KeepAlive: 16 * time.Second}, func(r *rig) {
+		a, b := r.pair()
+		time.Sleep(time.Second)
+		r.write(b, source[:1])
+		time.Sleep(time.Second)
+		r.net.Cut()
+		r.takes(47*time.Second, 49*time.Second, func() { r.want(readToEnd(a), syscall.ETIMEDOUT) })
+	})
+}
+
 func TestOrderlyUseLogsNothing(t *testing.T) {
 	core, logs := observer.New(zap.DebugLevel)
 	inRig(t, sim.Config{}, Config{Logger: zap.New(core)}, func(r *rig) {
@@ -61,9 +72,11 @@ func TestCloseGivesUpOnASilentHostOnce(t *testing.T) {
 	inRig(t, sim.Config{}, Config{}, func(r *rig) {
 		var conns []*Conn
 		for range 101 {
-			a, _ := r.pair()
+			a, b := r.pair()
+			r.write(b, source[:1])
 			conns = append(conns, a)
 		}
+		time.Sleep(time.Second)
 		r.net.Cut()
 		r.takes(time.Second, 2*time.Second, func() {
 			for _, c := range conns[1:] {

@@ -66,11 +66,16 @@ func earliest(times ...time.Duration) (first time.Duration) {
 	return first
 }
 
+// lastHeard is when the device last reported anything for c.
+func (c *Conn) lastHeard() time.Duration {
+	return max(c.life.startedAt, c.engine.clock.at(c.member.LastDelivery()))
+}
+
 // giveUpAt is the next time at which the connection stops waiting for something.
 func (c *Conn) giveUpAt() time.Duration {
 	switch c.phase {
 	case connected:
-		return earliest(c.prober.deadAt(), c.closer.timeoutAt(), c.closer.abandonAt())
+		return earliest(c.prober.deadAt(c.lastHeard()), c.closer.timeoutAt(), c.closer.abandonAt())
 	case draining:
 		return c.life.drainBy
 	}
@@ -91,11 +96,10 @@ func (c *Conn) expire(now time.Duration) {
 		return
 	}
 	p := &c.prober
-	p.updateLastHeard(now)
 	if isDue(p.nudgeAt, now) {
 		p.nudge(now)
 	}
-	if isDue(p.keepAliveAt(), now) {
+	if isDue(p.keepAliveAt(c.lastHeard()), now) {
 		p.want()
 	}
 	if isDue(c.rx.size.checkAt(), now) {
@@ -106,8 +110,8 @@ func (c *Conn) expire(now time.Duration) {
 		c.closer.timeout = 0
 		c.changed.Wake()
 	}
-	if isDue(p.deadAt(), now) || isDue(c.closer.abandonAt(), now) {
-		silence := (now - p.lastHeard).Round(time.Second)
+	if isDue(p.deadAt(c.lastHeard()), now) || isDue(c.closer.abandonAt(), now) {
+		silence := (now - c.lastHeard()).Round(time.Second)
 		c.fail(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer for %v", silence)))
 	}
 }
@@ -116,7 +120,7 @@ func (c *Conn) expire(now time.Duration) {
 func (c *Conn) schedule() {
 	t, next := &c.timer, c.giveUpAt()
 	if c.phase == connected {
-		next = earliest(next, c.prober.nudgeAt, c.prober.keepAliveAt(), c.rx.size.checkAt())
+		next = earliest(next, c.prober.nudgeAt, c.prober.keepAliveAt(c.lastHeard()), c.rx.size.checkAt())
 	}
 	if next == 0 || t.at != 0 && t.at <= next {
 		return
