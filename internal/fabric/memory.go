@@ -3,7 +3,7 @@ package fabric
 // The sizes of the blocks in an endpoint's pools.
 const (
 	// RingSize is the one block that a connection holds for life.
-	RingSize = 48 << 10
+	RingSize = 44 << 10
 
 	// SlotSize is a block that a busy connection borrows: 64 KiB of payload and
 	// a cache line for its header.

@@ -8,6 +8,10 @@ type Queue[T any] struct {
 	head, n int
 }
 
+// Over returns an empty queue that uses ring until it outgrows it. The length of
+// ring is a power of two.
+func Over[T any](ring []T) Queue[T] { return Queue[T]{ring: ring} }
+
 // Len returns the number of items.
 func (q *Queue[T]) Len() int { return q.n }
 

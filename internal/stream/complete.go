@@ -123,7 +123,7 @@ func (c *Conn) receiveControl(h *wire.Header, body []byte) error {
 	}
 	switch h.Type {
 	case wire.Open:
-		c.life.opened = true
+		c.life.opened, c.life.openBy = true, 0
 		c.ep.FirstArrival()
 		c.changed.Wake()
 	case wire.Fin:

@@ -19,13 +19,14 @@ const (
 	sendSlots = fabric.RingSize/smallSlot - recvSlots
 
 	minLargeSlots = 8
-	maxLargeSlots = 64
+	maxLargeSlots = 32
 
 	// minWindow is twice the 256 KiB that a peer may always write ahead, since
 	// the limit is only renewed when half of it is left.
 	minWindow = 512 << 10
 
-	sendDepth = 64 // frames in flight
+	// A card pins its queues, and rounds their sizes up to a power of two.
+	sendDepth = 28 // frames in flight
 	maxProbes = 4  // probes in flight
 )
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/fifo"
 	"github.com/rdmanet/rdmanet/internal/onesided"
 	"github.com/rdmanet/rdmanet/internal/poller"
 )
@@ -63,6 +64,22 @@ type Conn struct {
 	changed       poller.Cond // woken by all that neither Read nor Write waits for
 	timer         connTimer
 	stats         Stats
+	room          room
+}
+
+// room is where a connection's lists start out. As part of the Conn it costs no
+// allocations, and lies close to the rest in memory.
+type room struct {
+	grants    [1]grant
+	arrivals  [2]*slot
+	inlined   [1]*slot
+	freeSend  [sendSlots]*slot
+	sends     [2]fabric.Send
+	sendSlots [sendSlots]slot
+	posted    [recvSlots]*slot
+	freeRecv  [recvSlots]*slot
+	recvs     [recvSlots]fabric.Recv
+	recvSlots [recvSlots]slot
 }
 
 // callers is what the calls of Read share, or the calls of Write.
@@ -92,14 +109,21 @@ func (e *Engine) newConn(ep fabric.Endpoint, cfg Config, dialer bool) (*Conn, er
 	c.member = poller.Of(ep.Queue(), poller.Options{Private: c.info.Soft, Yield: e.yield}).Join(poller.MemberConfig{
 		Lock: &c.mu, Handler: (*handler)(c), Depth: opts.SendDepth + opts.RecvDepth, Spin: cfg.Spin,
 	})
+	r := &c.room
+	c.batch.Recvs, c.batch.Sends = r.recvs[:0], r.sends[:0]
 	c.tx = sender{
 		batch: &c.batch, lender: &c.lender, tag: c.member.Tag(), maxInline: c.info.MaxInline,
-		free: cutSlots(block[recvSlots*smallSlot:], key, sendSlots, smallSlot),
+		credit: credit{grants: fifo.Over(r.grants[:])}, inlined: r.inlined[:0],
+		free: cutSlots(r.freeSend[:0], r.sendSlots[:], block[recvSlots*smallSlot:], key, smallSlot),
 	}
 	c.rx = receiver{
-		inbox: inbox{lender: &c.lender, free: cutSlots(block, key, cfg.Slots, cfg.SlotSize)},
-		size:  ringSize{grownRings: &e.grownRings, clock: e.clock, smallSlots: cfg.Slots, slots: cfg.Slots, mayGrow: dialer},
-		batch: &c.batch, tag: c.member.Tag(), window: uint64(cfg.Window), limit: uint64(cfg.Window),
+		inbox: inbox{
+			lender: &c.lender, arrivals: fifo.Over(r.arrivals[:]),
+			free: cutSlots(r.freeRecv[:0], r.recvSlots[:cfg.Slots], block, key, cfg.SlotSize),
+		},
+		posted: fifo.Over(r.posted[:]),
+		size:   ringSize{grownRings: &e.grownRings, clock: e.clock, smallSlots: cfg.Slots, slots: cfg.Slots, mayGrow: dialer},
+		batch:  &c.batch, tag: c.member.Tag(), window: uint64(cfg.Window), limit: uint64(cfg.Window),
 	}
 	c.closer.linger = -1
 	c.reads.deadline.Init(&c.mu, c.reads.ready.Wake)

@@ -20,6 +20,7 @@ const drainGrace = 250 * time.Millisecond
 type lifetime struct {
 	opened      bool          // Open has arrived; on the dialer, has been sent
 	established bool          // an application has, or may get, the connection
+	openBy      time.Duration // when an acceptor stops waiting for Open
 	startedAt   time.Duration // when frames began to flow
 
 	cause     error         // why the transport ended; nil if it has not, or this end ended it

@@ -9,8 +9,6 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
-	"syscall"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -23,9 +21,6 @@ const (
 
 	// MaxBacklog bounds the backlog of a listener.
 	MaxBacklog = 1 << 16
-
-	// openTimeout is how long a dialer has, after its request, to send Open.
-	openTimeout = 10 * time.Second
 )
 
 // ListenConfig configures a listener and the connections that it accepts.
@@ -174,78 +169,4 @@ func (l *Listener) logRefusal(req fabric.Request, err error) {
 	metrics.refused.Add(1)
 	l.cfg.Logger.Warn("connection not accepted",
 		zap.Stringer("local", local), zap.Stringer("remote", remote), zap.Error(err))
-}
-
-// admit takes a request, which holds a token of the backlog, as far as Accept.
-func (l *Listener) admit(req fabric.Request, hello wire.Hello) {
-	var c *Conn
-	var err error
-	l.engine.accepts.do(func() { c, err = l.accept(req, hello) })
-	if err == nil {
-		ctx, cancel := context.WithTimeout(l.ctx, openTimeout)
-		err = c.awaitOpen(ctx)
-		cancel()
-	}
-	if err != nil {
-		<-l.backlog
-		if l.ctx.Err() == nil {
-			l.logRefusal(req, err)
-		}
-		return
-	}
-	metrics.accepted.Add(1)
-	l.ready <- c
-}
-
-// accept makes a connection for req and answers the dialer.
-func (l *Listener) accept(req fabric.Request, peer wire.Hello) (*Conn, error) {
-	ep, err := req.Open()
-	if err != nil {
-		why := wire.RefusedResources
-		if errors.Is(err, syscall.EMSGSIZE) {
-			why = wire.RefusedMTU
-		}
-		req.Reject(why.Marshal())
-		return nil, err
-	}
-	c, err := l.engine.newConn(ep, l.cfg.Config, false)
-	if err != nil {
-		req.Reject(wire.RefusedResources.Marshal())
-		ep.Stop()
-		ep.Close()
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.unlock()
-	hello := c.hello()
-	if err = c.agree(hello, peer); err == nil {
-		_, err = c.handshake(l.ctx, hello)
-	}
-	if err != nil {
-		c.fail(err)
-		return nil, err
-	}
-	c.reportLoopback(peer.Loopback)
-	return c, nil
-}
-
-// awaitOpen waits for the dialer's first frame, before which iWARP forbids an
-// acceptor to send.
-func (c *Conn) awaitOpen(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.unlock()
-	for !c.life.opened {
-		if ctx.Err() != nil {
-			c.fail(errors.New("the dialer did not finish its handshake in time"))
-		}
-		if c.phase == finished {
-			return c.life.cause
-		}
-		c.awaitChange(ctx)
-	}
-	c.life.established = true
-	if c.phase == connecting {
-		c.start()
-	}
-	return nil
 }

@@ -29,7 +29,7 @@ func (p *heapPool) TryGet() ([]byte, uint32) {
 func newTestSender(slots int, limit uint64) *sender {
 	tx := &sender{
 		batch: new(fabric.Batch), lender: &lender{pool: new(heapPool)},
-		free: cutSlots(make([]byte, fabric.RingSize), 1, sendSlots, smallSlot),
+		free: cutSlots(nil, make([]slot, sendSlots), make([]byte, fabric.RingSize), 1, smallSlot),
 	}
 	tx.credit.add(slots, smallSlot)
 	tx.credit.limit = limit
@@ -75,7 +75,7 @@ func TestSenderRetiresAcrossTheWrapOfItsIDs(t *testing.T) {
 
 func newTestReceiver(largeSlots int) *receiver {
 	rx := &receiver{
-		inbox: inbox{lender: &lender{pool: &heapPool{largeSlots}}, free: cutSlots(make([]byte, fabric.RingSize), 1, recvSlots, smallSlot)},
+		inbox: inbox{lender: &lender{pool: &heapPool{largeSlots}}, free: cutSlots(nil, make([]slot, recvSlots), make([]byte, fabric.RingSize), 1, smallSlot)},
 		size:  ringSize{grownRings: new(atomic.Int32), clock: clock{time.Now()}, smallSlots: recvSlots, slots: recvSlots, mayGrow: true},
 		batch: new(fabric.Batch), window: minWindow,
 	}

@@ -15,7 +15,7 @@ const (
 
 	// Only a polled completion frees room in the send queue and the buffers of
 	// the frames before it, so frames are signalled before either runs out.
-	signalEvery   = sendDepth / 4
+	signalEvery   = sendDepth / 2
 	signalBuffers = sendSlots / 2
 )
 

@@ -14,12 +14,12 @@ type slot struct {
 
 func (s *slot) unread() []byte { return s.buf[s.from:s.to] }
 
-// cutSlots cuts n small slots of the given size from the start of block.
-func cutSlots(block []byte, key uint32, n, size int) slotStack {
-	slots, stack := make([]slot, n), make(slotStack, n)
+// cutSlots cuts small slots of the given size from the start of block, one for each
+// element of slots, and pushes them on stack.
+func cutSlots(stack slotStack, slots []slot, block []byte, key uint32, size int) slotStack {
 	for i := range slots {
 		slots[i] = slot{buf: block[i*smallSlot:][:size:size], key: key}
-		stack[i] = &slots[i]
+		stack = append(stack, &slots[i])
 	}
 	return stack
 }

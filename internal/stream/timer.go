@@ -74,6 +74,8 @@ func (c *Conn) lastHeard() time.Duration {
 // giveUpAt is the next time at which the connection stops waiting for something.
 func (c *Conn) giveUpAt() time.Duration {
 	switch c.phase {
+	case connecting:
+		return c.life.openBy
 	case connected:
 		return earliest(c.prober.deadAt(c.lastHeard()), c.closer.timeoutAt(), c.closer.abandonAt())
 	case draining:
@@ -90,7 +92,9 @@ func (c *Conn) expire(now time.Duration) {
 		c.member.Drain()
 	}
 	if c.phase != connected {
-		if isDue(c.life.drainBy, now) {
+		if c.phase == connecting && isDue(c.life.openBy, now) {
+			c.fail(errNoOpen)
+		} else if isDue(c.life.drainBy, now) {
 			c.finish()
 		}
 		return

@@ -9,8 +9,9 @@ import (
 )
 
 // inlineSizes are tried in turn, since no attribute tells a device's limit. The
-// odd ones are the limits of bnxt_re, siw and irdma.
-var inlineSizes = [...]uint32{256, 128, 96, 80, 48, 0}
+// first is what fits a work request of 256 bytes on mlx5, whose queues are pinned.
+// The last few are the limits of bnxt_re, siw and irdma.
+var inlineSizes = [...]uint32{188, 128, 96, 80, 48, 0}
 
 // An inlineLimit is what has been learnt of the inline sizes that a device takes.
 type inlineLimit struct {

@@ -15,10 +15,10 @@ func TestInlineSearch(t *testing.T) {
 		tried   []uint32 // in two searches, on a device that takes 96 bytes
 		want    error
 	}{
-		{syscall.EINVAL, []uint32{256, 128, 96, 96}, nil},
-		{nil, []uint32{256, 128, 96, 96}, nil},
-		{syscall.ENOMEM, []uint32{256, 128, 96, 256, 128, 96}, nil},
-		{syscall.EIO, []uint32{256, 256}, syscall.EIO},
+		{syscall.EINVAL, []uint32{188, 128, 96, 96}, nil},
+		{nil, []uint32{188, 128, 96, 96}, nil},
+		{syscall.ENOMEM, []uint32{188, 128, 96, 188, 128, 96}, nil},
+		{syscall.EIO, []uint32{188, 188}, syscall.EIO},
 	} {
 		var limit inlineLimit
 		var tried []uint32
