@@ -33,6 +33,15 @@ bool is_wildcard(const union address *a) {
 	return is_v6(a) ? IN6_IS_ADDR_UNSPECIFIED(&a->v6.sin6_addr) : a->v4.sin_addr.s_addr == INADDR_ANY;
 }
 
+bool is_loopback(const union address *a) {
+	return is_v6(a) ? IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr) : ntohl(a->v4.sin_addr.s_addr) == INADDR_LOOPBACK;
+}
+
+// No card owns a loopback address, so the kernel takes one for a wildcard.
+static bool is_any(const union address *a) { return is_wildcard(a) || (PROFILED && is_loopback(a)); }
+
+bool has_device(const struct id *id) { return !is_any(&id->local) || id->remote.v4.sin_family; }
+
 static bool is_ours(const union address *a) {
 	if (is_v6(a))
 		return IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr) || IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &(struct in6_addr){.s6_addr = PORT_ADDRESS6});
@@ -49,19 +58,25 @@ static struct node *node_of(handle h) {
 	return NULL;
 }
 
-static bool take_port(_Atomic handle *port, handle taker) {
+// take_port returns the kernel's error number for a conflict. Without a profile that
+// is always EADDRINUSE.
+static int take_port(_Atomic handle *port, const struct id *taker) {
 	for (handle holder = *port;;) {
 		struct node *n = node_of(holder);
 		if (n) {
+			bool any = PROFILED && (taker->shared->any_address || shared_id(n, holder)->any_address);
 			node_put(n);
-			return false;
+			return any ? EADDRNOTAVAIL : EADDRINUSE;
 		}
-		if (atomic_compare_exchange_strong(port, &holder, taker))
-			return true;
+		if (atomic_compare_exchange_strong(port, &holder, taker->handle))
+			return 0;
 	}
 }
 
 void unbind_id(struct id *id) {
+	if (id->tcp_socket)
+		close(id->tcp_socket - 1);
+	id->tcp_socket = 0;
 	for (int v6 = 0; v6 < 2; v6++) {
 		if (id->ports[v6])
 			*id->ports[v6] = 0;
@@ -70,40 +85,43 @@ void unbind_id(struct id *id) {
 }
 
 // IPv6's wildcard takes IPv4's port too, unless the ID is kept to one family.
-static bool take_ports(struct id *id, const union address *a) {
+static int take_ports(struct id *id, const union address *a) {
 	bool both = is_v6(a) && is_wildcard(a) && !id->one_family;
 	for (int v6 = is_v6(a) && !both; v6 <= is_v6(a); v6++) {
 		_Atomic handle *port = &ports->holders[v6][ntohs(a->v4.sin_port)];
-		if (!take_port(port, id->handle)) {
+		int error = take_port(port, id);
+		if (error) {
 			unbind_id(id);
-			return false;
+			return error;
 		}
 		id->ports[v6] = port;
 	}
-	return true;
+	return 0;
 }
 
 int bind_id(struct id *id, union address a) {
 	if (is_bound(id) || id->state != IDLE)
 		return EINVAL;
-	if (!is_wildcard(&a) && !is_ours(&a))
+	if (!is_any(&a) && (!is_ours(&a) || device_removed))
 		return ENODEV;
+	id->shared->any_address = is_any(&a);
+	int error = 0;
 	bool any_port = a.v4.sin_port == 0;
 	for (int tries = any_port ? FREE_PORTS : 1; tries > 0; tries--) {
 		if (any_port)
 			a.v4.sin_port = htons(FIRST_FREE_PORT + ports->turn++ % FREE_PORTS);
-		if (take_ports(id, &a)) {
+		if (!(error = take_ports(id, &a))) {
 			id->local = a;
 			return 0;
 		}
 	}
-	return any_port ? EADDRNOTAVAIL : EADDRINUSE;
+	return any_port ? EADDRNOTAVAIL : error;
 }
 
 int resolve(struct id *id, union address from, union address to) {
 	if (id->state != IDLE)
 		return EINVAL;
-	if (!is_ours(&to)) {
+	if (!is_ours(&to) || device_removed) {
 		tell_self(id, ADDRESS_UNKNOWN);
 		return 0;
 	}

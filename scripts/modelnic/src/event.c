@@ -8,11 +8,12 @@
 #include <unistd.h>
 
 #include "id.h"
+#include "verbs.h"
 
 // As in rdma_cma.h, which cannot be included beside the kernel's header.
 enum event_kind {
-	ADDR_RESOLVED, ADDR_ERROR, ROUTE_RESOLVED, CONNECT_REQUEST = 4, CONNECT_RESPONSE,
-	REJECTED = 8, ESTABLISHED, DISCONNECTED,
+	ADDR_RESOLVED, ADDR_ERROR, ROUTE_RESOLVED, CONNECT_REQUEST = 4, CONNECT_RESPONSE, CONNECT_ERROR,
+	UNREACHABLE, REJECTED, ESTABLISHED, DISCONNECTED, DEVICE_REMOVAL, ADDR_CHANGE = 14,
 };
 
 // InfiniBand's reasons for a rejection.
@@ -20,6 +21,18 @@ enum { NO_LISTENER = 8, REFUSED = 28 };
 
 static void learn_of_qp(struct id *id, const struct rdma_ucm_conn_param *p) {
 	id->remote_qpn = p->qp_num, id->rnr_retry = p->rnr_retry_count;
+	id->reads_in = p->responder_resources, id->reads_out = p->initiator_depth;
+}
+
+// On iWARP the response itself establishes the connection.
+static void take_iwarp_response(struct id *id, struct rdma_ucm_event_resp *e) {
+	iwarp_report_depths(&e->param.conn, false);
+	if (iwarp_connect(id)) {
+		e->event = ESTABLISHED, id->state = CONNECTED;
+	} else {
+		e->event = CONNECT_ERROR, e->status = -EINVAL, id->state = ENDED;
+		hang_up(id);
+	}
 }
 
 // take_news reports whether the oldest news of id made an event.
@@ -27,25 +40,38 @@ static bool take_news(struct id *id, struct rdma_ucm_event_resp *e) {
 	uint64_t pending = id->shared->status & ALL_NEWS, news = pending & -pending;
 	id->shared->status &= ~news;
 	// The kernel too reports nothing of an ID that the program has yet to accept.
-	if (!news || id->state == ENDED || id->state == OFFERED)
+	if (!news || (id->state == ENDED && news != DEVICE_GONE) || id->state == OFFERED)
 		return false;
+	if (news == CONFIRMATION && id->state == CONNECTED) // rdma_notify came first
+		return false;
+	if (news == CONFIRMATION && id->confirmation == TO_BE_LOST) {
+		id->confirmation = LOST;
+		return false;
+	}
 	*e = (struct rdma_ucm_event_resp){.uid = id->uid, .id = handle_index(id->handle)};
 	switch (news) {
 	case ADDRESS_FOUND: e->event = ADDR_RESOLVED; break;
-	case ADDRESS_UNKNOWN: e->event = ADDR_ERROR, e->status = -EHOSTUNREACH; break;
+	case ADDRESS_UNKNOWN: e->event = ADDR_ERROR, e->status = device_removed ? -ENODEV : -EHOSTUNREACH; break;
 	case ROUTE_FOUND: e->event = ROUTE_RESOLVED; break;
 	case CONFIRMATION: e->event = ESTABLISHED, id->state = CONNECTED; break;
-	case NOBODY_LISTENS: e->event = REJECTED, e->status = NO_LISTENER; break;
-	case REJECTION: e->event = REJECTED, e->status = REFUSED, e->param.conn = id->shared->answer; break;
+	case NOBODY_LISTENS: e->event = REJECTED, e->status = card.iwarp ? -ECONNRESET : NO_LISTENER; break;
+	case NO_ANSWER: e->event = UNREACHABLE, e->status = -ETIMEDOUT; break;
+	case NEW_ADDRESS: e->event = ADDR_CHANGE; break;
+	case DEVICE_GONE: e->event = DEVICE_REMOVAL; break;
+	case REJECTION: e->event = REJECTED, e->status = card.iwarp ? -ECONNREFUSED : REFUSED, e->param.conn = id->shared->answer; break;
 	case RESPONSE:
 		e->event = CONNECT_RESPONSE, e->param.conn = id->shared->answer, id->state = ANSWERED;
 		learn_of_qp(id, &e->param.conn);
+		if (card.iwarp)
+			take_iwarp_response(id, e);
 		break;
 	case HANG_UP:
-		if (id->state == CONNECTED)
+		if (card.iwarp)
+			qp_disconnect(id->own_qp);
+		if (id->state == CONNECTED || id->confirmation == LOST)
 			e->event = DISCONNECTED;
 		else
-			e->event = REJECTED, e->status = REFUSED;
+			e->event = REJECTED, e->status = card.iwarp ? -ECONNRESET : REFUSED;
 	}
 	if (news & LAST_NEWS)
 		id->state = ENDED;
@@ -112,11 +138,14 @@ static bool offer(struct id *listener, const struct request *r, struct rdma_ucm_
 		id->state = OFFERED, id->shared->other = r->from;
 		id->local = r->dialer->to, id->remote = r->dialer->from;
 		learn_of_qp(id, &r->dialer->request);
+		id->retries = r->dialer->request.retry_count;
 		r->node->users++;
 		id_attach(id, r->node);
 		*e = (struct rdma_ucm_event_resp){
 			.uid = listener->uid, .id = handle_index(id->handle), .event = CONNECT_REQUEST, .param.conn = r->dialer->request,
 		};
+		if (card.iwarp)
+			iwarp_report_depths(&e->param.conn, true);
 		listener->reported++;
 	} else {
 		id_free(id);
@@ -130,7 +159,9 @@ static bool fetch_request(handle notice, uint32_t channel, struct rdma_ucm_event
 	bool made = false;
 	if (open_request(notice, &r)) {
 		struct id *listener = id_lock_handle(r.to);
-		if (listener && listener->shared->channel == channel)
+		if (listener && device_removed)
+			refuse(&r);
+		else if (listener && listener->shared->channel == channel)
 			made = offer(listener, &r, e);
 		else
 			pass_on(&r);

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 
+#include "card.h"
 #include "counters.h"
 #include "firmware.h"
 
@@ -16,7 +17,7 @@ static uint64_t command_ns;
 
 void firmware_start(void) {
 	const char *us = getenv("MODELNIC_COMMAND_US");
-	command_ns = us ? strtoull(us, NULL, 10) * 1000 : 0;
+	command_ns = (us ? strtoull(us, NULL, 10) : card.command_us) * 1000;
 	sem_init(&free_slots, 0, SLOTS);
 }
 

@@ -10,13 +10,16 @@
 
 #include "id.h"
 
-// InfiniBand's sizes of private data, to which shorter data is padded.
+// InfiniBand's sizes of private data, to which shorter data is padded. iWARP pads nothing.
 enum { REQUEST_DATA = 56, RESPONSE_DATA = 196, REJECTION_DATA = 148 };
+
+static bool too_long(uint8_t length, uint8_t limit) { return length > limit && !card.iwarp; }
 
 // as_received returns the parameters as the other end sees them.
 static struct rdma_ucm_conn_param as_received(const struct rdma_ucm_conn_param *sent, uint8_t padded_to) {
 	struct rdma_ucm_conn_param p = *sent;
-	p.private_data_len = padded_to;
+	if (!card.iwarp)
+		p.private_data_len = padded_to;
 	p.initiator_depth = sent->responder_resources, p.responder_resources = sent->initiator_depth;
 	return p;
 }
@@ -25,19 +28,30 @@ int start_listening(struct id *id) {
 	if (id->state != IDLE && id->state != LISTENING)
 		return EINVAL;
 	int error = is_bound(id) ? 0 : bind_id(id, (union address){.v4 = {AF_INET}});
+	if (!error && card.host_tcp && id->state == IDLE)
+		error = hold_tcp_port(id);
 	if (error)
 		return error;
 	fifo_enlarge(CM_FIFO, id->shared->channel);
-	id->state = LISTENING, id->shared->listening = true;
+	id->state = LISTENING, id->shared->listening = !device_removed;
 	return 0;
 }
 
 int dial(struct id *id, const struct rdma_ucm_conn_param *p) {
-	if (id->state != IDLE || !id->remote.v4.sin_family || p->private_data_len > REQUEST_DATA)
+	if (id->state != IDLE || !id->remote.v4.sin_family || too_long(p->private_data_len, REQUEST_DATA))
 		return EINVAL;
-	id->state = DIALING;
+	if (card.host_tcp && id->remote.v4.sin_family != AF_INET)
+		return EAFNOSUPPORT;
+	if (card.iwarp)
+		iwarp_offer(id, p);
+	id->state = DIALING, id->retries = p->retry_count;
 	handle listener;
-	struct node *peer = find_listener(&id->remote, &listener);
+	struct node *peer = PROFILED && is_loopback(&id->remote) ? NULL : find_listener(&id->remote, &listener);
+	if (cut_off(peer ? peer : &self)) {
+		node_put(peer);
+		tell_self(id, NO_ANSWER);
+		return 0;
+	}
 	if (!peer) {
 		tell_self(id, NOBODY_LISTENS);
 		return 0;
@@ -61,7 +75,15 @@ int accept_id(struct id *id, const struct rdma_ucm_accept *c) {
 	if (id->state == ANSWERED) {
 		id->state = CONNECTED;
 		tell(id->peer, id->shared->other, CONFIRMATION, NULL);
-	} else if (id->state == OFFERED && c->conn_param.private_data_len <= RESPONSE_DATA) {
+	} else if (id->state == OFFERED && !too_long(c->conn_param.private_data_len, RESPONSE_DATA)) {
+		if (card.iwarp) { // its handshake has no third message
+			iwarp_offer(id, &c->conn_param);
+			tell_self(id, CONFIRMATION);
+			if (!iwarp_connect(id))
+				return EINVAL;
+		} else if (PROFILED && atomic_exchange(&lose_next_confirmation, false)) {
+			id->confirmation = TO_BE_LOST;
+		}
 		struct rdma_ucm_conn_param p = as_received(&c->conn_param, RESPONSE_DATA);
 		id->uid = c->uid, id->state = ACCEPTING;
 		tell(id->peer, id->shared->other, RESPONSE, &p);
@@ -71,10 +93,21 @@ int accept_id(struct id *id, const struct rdma_ucm_accept *c) {
 	return 0;
 }
 
+// take_as_established is rdma_notify, by which a program says that data has come.
+int take_as_established(struct id *id) {
+	if (card.iwarp)
+		return 0;
+	if (id->state != ACCEPTING)
+		return id->state == CONNECTED ? EISCONN : EINVAL;
+	id->confirmation = NOT_LOST;
+	tell_self(id, CONFIRMATION);
+	return 0;
+}
+
 int reject(struct id *id, const struct rdma_ucm_reject *c) {
-	if ((id->state != OFFERED && id->state != ANSWERED) || c->private_data_len > REJECTION_DATA)
+	if ((id->state != OFFERED && id->state != ANSWERED) || too_long(c->private_data_len, REJECTION_DATA))
 		return EINVAL;
-	struct rdma_ucm_conn_param p = {.private_data_len = REJECTION_DATA};
+	struct rdma_ucm_conn_param p = {.private_data_len = card.iwarp ? c->private_data_len : REJECTION_DATA};
 	memcpy(p.private_data, c->private_data, c->private_data_len);
 	id->state = ENDED, id->shared->status |= CLOSED;
 	tell(id->peer, id->shared->other, REJECTION, &p);
@@ -82,7 +115,7 @@ int reject(struct id *id, const struct rdma_ucm_reject *c) {
 }
 
 // hang_up tells the other end, or withdraws a request that has not been fetched.
-static void hang_up(struct id *id) {
+void hang_up(struct id *id) {
 	handle other = atomic_exchange(&id->shared->other, 0);
 	if (other && !(other & UNFETCHED))
 		tell(id->peer, other, HANG_UP, NULL);

@@ -4,6 +4,8 @@
 
 #include "id.h"
 
+enum { DEFAULT_ACK_TIMEOUT = 19 }; // as on RoCE: 2.1 s
+
 static struct id ids[MAX_OBJECTS];
 static struct pool id_pool;
 static _Atomic uint32_t channel_users[MAX_OBJECTS];
@@ -34,7 +36,7 @@ struct id *id_new(uint32_t channel) {
 	struct id *id = &ids[index];
 	pthread_mutex_lock(&id->mutex);
 	memset(&id->state, 0, sizeof *id - offsetof(struct id, state));
-	id->state = IDLE;
+	id->state = IDLE, id->ack_timeout = DEFAULT_ACK_TIMEOUT;
 	id->handle = (handle)new_life() << 32 | self.number << 16 | index;
 	id->shared = shared_id(&self, index);
 	id->shared->other = 0;
@@ -102,9 +104,41 @@ void ids_outlive(const struct node *dead) {
 		struct id *id = id_lock(i);
 		if (!id)
 			continue;
-		if (id->peer == dead) {
+		if (id->peer == dead && !cut_off(dead)) {
 			tell_self(id, HANG_UP);
 			repeat_notices(id); // it may have died between its news and the notice
+		}
+		id_unlock(id);
+	}
+}
+
+// A listener stays tied to the port that the address has left, and hears no more requests.
+void ids_change_address(void) {
+	for (uint32_t i = 1; i <= id_pool.highest; i++) {
+		struct id *id = id_lock(i);
+		if (!id)
+			continue;
+		if (has_device(id)) {
+			id->shared->listening = false;
+			tell_self(id, NEW_ADDRESS);
+		}
+		id_unlock(id);
+	}
+}
+
+// The kernel closes each ID, which tells its peer. A wildcard listener hears nothing.
+void ids_lose_device(void) {
+	for (uint32_t i = 1; i <= id_pool.highest; i++) {
+		struct id *id = id_lock(i);
+		if (!id)
+			continue;
+		id->shared->listening = false;
+		if (has_device(id)) {
+			id->removed = true;
+			id->shared->status |= CLOSED;
+			tell_self(id, DEVICE_GONE);
+			unbind_id(id);
+			hang_up(id);
 		}
 		id_unlock(id);
 	}
@@ -130,14 +164,15 @@ void notify(struct node *n, handle h, handle notice) {
 
 // add_news reports whether there is now one more event to fetch.
 static bool add_news(struct shared_id *s, enum news news) {
-	for (uint64_t status = s->status; !(status & (CLOSED | news));)
+	uint64_t unless = news == DEVICE_GONE ? news : CLOSED | news;
+	for (uint64_t status = s->status; !(status & unless);)
 		if (atomic_compare_exchange_weak(&s->status, &status, status | news | (news & LAST_NEWS ? CLOSED : 0)))
 			return true;
 	return false;
 }
 
 void tell(struct node *n, handle h, enum news news, const struct rdma_ucm_conn_param *answer) {
-	struct shared_id *s = visit(n, h);
+	struct shared_id *s = n != &self && cut_off(n) ? NULL : visit(n, h);
 	if (!s)
 		return;
 	if (answer)

@@ -36,11 +36,14 @@ enum news {
 	CONFIRMATION = 1 << 4,
 	REJECTION = 1 << 5,
 	NOBODY_LISTENS = 1 << 6,
-	HANG_UP = 1 << 7,
-	ALL_NEWS = (1 << 8) - 1,
-	LAST_NEWS = REJECTION | NOBODY_LISTENS | HANG_UP,
-	CLOSED = 1 << 8, // it takes no more news
-	ONE_VISITOR = 1 << 9,
+	NO_ANSWER = 1 << 7,
+	HANG_UP = 1 << 8,
+	NEW_ADDRESS = 1 << 9,
+	DEVICE_GONE = 1 << 10,
+	ALL_NEWS = (1 << 11) - 1,
+	LAST_NEWS = REJECTION | NOBODY_LISTENS | NO_ANSWER | HANG_UP,
+	CLOSED = 1 << 11, // it takes no more news, except of its device
+	ONE_VISITOR = 1 << 12,
 };
 
 // The family and the port lie at the same place in both.
@@ -56,6 +59,7 @@ struct shared_id {
 	_Atomic handle other; // the other end, if there is one
 	_Atomic uint32_t channel;
 	_Atomic bool listening;
+	bool any_address;                   // it is bound to a wildcard or a loopback address
 	union address from, to;             // of its request
 	struct rdma_ucm_conn_param request; // that it has sent
 	struct rdma_ucm_conn_param answer;  // that came with RESPONSE or REJECTION
@@ -76,7 +80,13 @@ struct id {
 	bool one_family;
 	union address local, remote;
 	uint32_t remote_qpn;
-	uint8_t rnr_retry;
+	uint8_t rnr_retry, retries, ack_timeout, reads_in, reads_out; // for its queue pair
+
+	// Only a profile uses these.
+	bool removed; // its device is gone
+	enum { NOT_LOST, TO_BE_LOST, LOST } confirmation;
+	struct iwarp_qp own_qp;
+	int tcp_socket; // plus one, so that zero means none
 };
 
 static inline bool is_bound(const struct id *id) { return id->ports[0] || id->ports[1]; }
@@ -110,6 +120,8 @@ void tell_self(struct id *, enum news);
 // address.c
 void ports_start(void);
 bool is_wildcard(const union address *);
+bool has_device(const struct id *);
+bool is_loopback(const union address *);
 int bind_id(struct id *, union address);
 void unbind_id(struct id *);
 int resolve(struct id *, union address from, union address to);
@@ -121,8 +133,16 @@ int dial(struct id *, const struct rdma_ucm_conn_param *);
 int accept_id(struct id *, const struct rdma_ucm_accept *);
 int reject(struct id *, const struct rdma_ucm_reject *);
 int disconnect(struct id *);
+int take_as_established(struct id *);
+void hang_up(struct id *);
 void migrate(struct id *, uint32_t channel);
 void destroy(struct id *);
+
+// iwarp.c: iwarp_offer notes the queue pair, and iwarp_connect reports whether it could connect it.
+void iwarp_offer(struct id *, const struct rdma_ucm_conn_param *own);
+bool iwarp_connect(struct id *);
+void iwarp_report_depths(struct rdma_ucm_conn_param *, bool request);
+int hold_tcp_port(struct id *);
 
 // event.c
 int next_event(int fd, uint32_t channel, struct rdma_ucm_event_resp *);

@@ -1,0 +1,62 @@
+// The card that the model imitates, which MODELNIC_CARD chooses.
+
+#ifndef MODELNIC_CARD_H
+#define MODELNIC_CARD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <infiniband/verbs.h>
+
+#pragma GCC visibility push(hidden)
+
+// Which depths of reads an iWARP driver puts into its events.
+enum reported_depths {
+	BOTH_DEPTHS,
+	HALF_IN_REQUEST, // irdma: a request's responder_resources is 0
+	NONE_IN_REPLY,   // erdma: a request has the device's limits, and a reply has zeroes
+};
+
+struct card {
+	const char *name; // NULL if there is no profile
+	uint32_t vendor, part;
+	uint32_t max_inline, max_send_sge, max_recv_sge, max_read_sge, max_depth;
+	uint8_t max_reads_in, max_reads_out;
+	bool iwarp, atomics, srq;
+	uint32_t command_us; // unless MODELNIC_COMMAND_US is set
+
+	// These return the bytes that a queue pins. qp_bytes may raise the inline size,
+	// and returns 0 if the queues cannot be made.
+	size_t (*qp_bytes)(struct ibv_qp_cap *);
+	size_t (*cq_bytes)(uint32_t entries);
+	uint32_t doorbells_per_page; // 0 if a queue's own bytes include its doorbell record
+	int cq_memory_error;         // what ibv_create_cq reports when it cannot pin
+
+	enum reported_depths reported_depths;
+	bool obeys_ack_timeout;
+	bool numbers_arms;       // it ignores an arm until the last event has been fetched
+	bool fatal_when_silent;  // a peer that does not answer also raises QP_FATAL
+	bool refuses_late_posts; // a post fails once the program has put the queue pair in error
+	bool host_tcp;           // it connects through the host's TCP, over IPv4 only
+};
+
+// Both are fixed before main.
+extern struct card card;
+extern uint64_t device_guid;
+
+// PROFILED guards all that only a profile does, so that benchmarks pay for none of it.
+#define PROFILED __builtin_expect(card.name != NULL, false)
+
+// queue_memory.c: pin_queue pins what a queue and its doorbell record take, and
+// reports whether it could. unpin_queue also takes a zeroed structure.
+struct queue_memory {
+	void *start;
+	size_t size;
+	struct pin *pins;
+};
+bool pin_queue(struct queue_memory *, size_t size);
+void unpin_queue(struct queue_memory *);
+
+#pragma GCC visibility pop
+#endif
