@@ -1,6 +1,10 @@
 package cm
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/rdmanet/rdmanet/internal/verbs"
+)
 
 // A Device is an RDMA device that the kernel knows. This process may still be
 // unable to use it; [Available] tells.
@@ -9,8 +13,11 @@ type Device struct {
 	IWARP bool   // whether it speaks iWARP, and so shares TCP's port numbers
 	Ports []Port
 
-	reliable bool     // whether it has reliable connections (RC), which rdma_cm needs
-	nodes    []string // its /dev/infiniband/uverbsN
+	reliable     bool     // whether it has reliable connections (RC), which rdma_cm needs
+	nodes        []string // its /dev/infiniband/uverbsN
+	driver       verbs.Driver
+	zeroGUID     bool   // its node GUID is zero
+	siwInterface string // the one that a device of siw was made on, if the kernel tells
 }
 
 // A Port is one of a device's links.

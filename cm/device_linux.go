@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/Mellanox/rdmamap"
+
+	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
 func readDevices() ([]Device, error) {
@@ -55,6 +57,10 @@ func describeDevice(name string, links []link) (Device, error) {
 	// EFA is "unspecified", and Cisco's devices are "usNIC".
 	kind := enumName(string(nodeType))
 	device := Device{Name: name, IWARP: kind == "RNIC", reliable: kind == "RNIC" || kind == "CA"}
+	device.driver, device.zeroGUID = readDriver(dir), readAttribute(dir, "node_guid") == "0000:0000:0000:0000"
+	if device.driver == verbs.SIW {
+		device.siwInterface = portDir(filepath.Join(dir, rdmamap.RdmaPortsdir, "1")).gidInterface(0)
+	}
 	for _, node := range rdmamap.GetRdmaCharDevices(name) {
 		if strings.HasPrefix(filepath.Base(node), rdmamap.RdmaUverbsFilxPrefix) {
 			device.nodes = append(device.nodes, node)
@@ -71,6 +77,26 @@ func describeDevice(name string, links []link) (Device, error) {
 	return device, nil
 }
 
+// readDriver identifies the device in dir without opening it. A software device
+// has no PCI vendor, and describes itself.
+func readDriver(dir string) verbs.Driver {
+	switch readAttribute(dir, "node_desc") {
+	case "rxe":
+		return verbs.RXE
+	case "Software iWARP stack":
+		return verbs.SIW
+	}
+	vendor, _ := strconv.ParseUint(readAttribute(dir, "device/vendor"), 0, 32) // 0 is no vendor's
+	return verbs.DriverOf(uint32(vendor))
+}
+
+// readAttribute returns a value in sysfs, or "" where the kernel has none to give,
+// which it says with an error: for an unused GID, or the rate of a port with no cable.
+func readAttribute(dir, name string) string {
+	value, _ := os.ReadFile(filepath.Join(dir, name))
+	return strings.TrimSpace(string(value))
+}
+
 // enumName returns the name in a sysfs value such as "4: ACTIVE".
 func enumName(value string) string {
 	_, name, _ := strings.Cut(value, ":")
@@ -84,12 +110,7 @@ func enumName(value string) string {
 // which a second port does not share.
 type portDir string
 
-// read returns an attribute, or "" where the kernel has no value to give, which
-// it says with an error: for an unused GID, or the rate of a port with no cable.
-func (dir portDir) read(name string) string {
-	value, _ := os.ReadFile(filepath.Join(string(dir), name))
-	return strings.TrimSpace(string(value))
-}
+func (dir portDir) read(name string) string { return readAttribute(string(dir), name) }
 
 // gid returns an entry of the GID table. It is invalid past the table's end.
 func (dir portDir) gid(index int) netip.Addr {

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/Mellanox/rdmamap"
+
+	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
 // fakeSysfs points rdmamap at a class folder with these files, named DEVICE/PATH.
@@ -121,6 +123,25 @@ func TestDescribeDevices(t *testing.T) {
 				t.Errorf("IWARP is %v and reliable is %v", d.IWARP, d.reliable)
 			}
 		})
+	}
+}
+
+func TestDriverAndGUID(t *testing.T) {
+	for _, c := range []struct {
+		file, content string
+		driver        verbs.Driver
+		zeroGUID      bool
+	}{
+		{"device/vendor", "0x15b3", verbs.MLX5, false},
+		{"device/vendor", "0x8086", verbs.IRDMA, false},
+		{"node_desc", "Software iWARP stack", verbs.SIW, false},
+		{"node_guid", "0002:c903:0000:0001", verbs.OtherDriver, false},
+		{"node_guid", "0000:0000:0000:0000", verbs.OtherDriver, true},
+	} {
+		fakeSysfs(t, map[string]string{"d/node_type": "1: CA", "d/" + c.file: c.content})
+		if d, err := describeDevice("d", nil); err != nil || d.driver != c.driver || d.zeroGUID != c.zeroGUID {
+			t.Errorf("%+v: got %+v, %v", c, d, err)
+		}
 	}
 }
 

@@ -112,6 +112,13 @@ func (e *exam) checkDevices() *finding {
 		return failed("no reliable connections (RC) on "+deviceNames(e.all),
 			"devices such as EFA and usNIC cannot be used; use tcp://, or "+useSoft)
 	}
+	// librdmacm takes a node GUID of zero to mean that an ID has no device.
+	first := e.usable[0].Name
+	if e.usable = slices.DeleteFunc(e.usable, func(d Device) bool { return d.zeroGUID }); len(e.usable) == 0 {
+		return failed("the node GUID of "+first+" is zero, so librdmacm cannot use it",
+			"it is probably a new virtual function: on the host, give it a node GUID (InfiniBand) or a MAC address (RoCE), then unbind and bind its driver",
+			"ip link set PARENT vf NUMBER node_guid GUID  # InfiniBand", "ip link set PARENT vf NUMBER mac ADDRESS  # or else RoCE")
+	}
 	return passed(deviceNames(e.usable))
 }
 
@@ -287,14 +294,33 @@ func (e *exam) checkMemlock() *finding {
 		return passed("locked memory is not limited")
 	}
 	const command = "prlimit --memlock=unlimited --pid $$"
-	detail := fmt.Sprintf("RLIMIT_MEMLOCK is %s, and each connection needs %s", memlock.Size(limit), memlock.Size(fabric.RingSize))
+	each, first := connectionBytes(e.usable)
+	detail := fmt.Sprintf("RLIMIT_MEMLOCK is %s, and each connection needs %s", memlock.Size(limit), memlock.Size(each))
+	if each > fabric.RingSize {
+		detail += " with its queues"
+	}
 	switch {
-	case limit < fabric.RingSize:
+	case limit < first:
+		if first > each {
+			detail += ", and the first " + memlock.Size(first)
+		}
 		return failed("too little locked memory: "+detail, memlock.Remedy, command)
 	case limit < ampleLockLimit:
 		return warning(detail, "few connections fit, and they cannot grow to full speed: "+memlock.Remedy, command)
 	}
 	return passed(fmt.Sprintf("%s; busy ones together grow into %s", detail, memlock.Size(limit/8*3)))
+}
+
+// connectionBytes returns what each idle connection pins, and the least that a
+// single one needs, on the one of devices that needs least.
+func connectionBytes(devices []Device) (each, first int64) {
+	const depth = fabric.UsualDepth
+	for i, d := range devices {
+		if need := d.driver.FirstConnectionBytes(depth, depth); i == 0 || need < first {
+			each, first = d.driver.ConnectionBytes(depth, depth), need
+		}
+	}
+	return fabric.RingSize + each, fabric.RingSize + first
 }
 
 func portName(d Device, p Port) string { return fmt.Sprintf("%s/%d", d.Name, p.Number) }

@@ -26,7 +26,7 @@ type fakeHost struct {
 }
 
 func fakeDevice(name, iface, addr string) Device {
-	return Device{Name: name, reliable: true, nodes: []string{"/dev/" + name}, Ports: []Port{{
+	return Device{Name: name, reliable: true, driver: verbs.RXE, nodes: []string{"/dev/" + name}, Ports: []Port{{
 		Number: 1, Transport: transportRoCE, Active: true, State: "ACTIVE",
 		Interfaces: []string{iface}, Addrs: []netip.Addr{netip.MustParseAddr(addr)},
 	}}}
@@ -88,7 +88,9 @@ func TestEachFaultHasItsOwnDiagnosis(t *testing.T) {
 		{"addresses", "no IP address on RDMA port dev0/1", "interface net0", func(f *fakeHost) { f.port().Addrs = nil }},
 		{"addresses", "no IP address", "IPoIB", func(f *fakeHost) { *f.port() = Port{Transport: transportInfiniBand, Active: true} }},
 		{"addresses", "no IP address", "network namespace", func(f *fakeHost) { f.port().Addrs, f.port().Interfaces = nil, nil }},
-		{"memlock", "is 16 KiB, and each connection needs 48 KiB", "ulimit -l", func(f *fakeHost) { f.lockLimit = 16 << 10 }},
+		{"memlock", "is 16 KiB, and each connection needs 44 KiB;", "ulimit -l", func(f *fakeHost) { f.lockLimit = 16 << 10 }},
+		{"memlock", "with its queues, and the first", "ulimit -l", func(f *fakeHost) { f.lockLimit, f.devices[0].driver = 64<<10, verbs.MLX5 }},
+		{"devices", "node GUID of dev0 is zero", "virtual function", func(f *fakeHost) { f.devices[0].zeroGUID = true }},
 	} {
 		t.Run(c.cause, func(t *testing.T) {
 			f := newFakeHost()
@@ -155,6 +157,8 @@ func TestRouteAndBindErrors(t *testing.T) {
 
 	f.iface = "net1"
 	wantUnavailable(t, h.routeError(somePeer), "leaves through net1: no device node /dev/dev1")
+	f.devices[1].zeroGUID = true
+	wantUnavailable(t, h.routeError(somePeer), "leaves through net1: the node GUID of dev1 is zero")
 
 	f.iface, f.routeErr = "", syscall.ENETUNREACH
 	wantUnavailable(t, h.bindError(somePeer), "not an address of this host")

@@ -22,7 +22,7 @@ var events struct {
 	ids    map[verbs.Tag]*ID
 }
 
-var errDeviceRemoved = fabric.Failure(syscall.ENODEV, "the RDMA device was removed")
+var errDeviceRemoved = verbs.ErrRemoved
 
 // startEvents opens the channel unless it is open. A failure is not remembered,
 // since a device may yet appear.
@@ -101,7 +101,7 @@ func dispatch(event verbs.Event) {
 		return
 	}
 	switch event.Kind {
-	case verbs.Other:
+	case verbs.Other, verbs.AddrChange:
 	case verbs.Resolved, verbs.Established:
 		id.advance(event)
 	case verbs.DeviceRemoval:
@@ -177,6 +177,9 @@ const (
 func eventError(event verbs.Event, established bool) error {
 	switch event.Kind {
 	case verbs.Disconnected:
+		if event.Status == -int(syscall.ETIMEDOUT) { // an iWARP card's TCP has given up
+			return fabric.Failure(syscall.ETIMEDOUT, "the peer's device does not answer")
+		}
 		return fabric.ErrDisconnected
 	case verbs.Rejected:
 		if established { // the acceptor went before the handshake's last packet came

@@ -27,6 +27,7 @@ func TestEventError(t *testing.T) {
 		{verbs.AddrError, -int(syscall.ENETUNREACH), syscall.ENETUNREACH, false},
 		{verbs.RouteError, -int(syscall.EINVAL), syscall.EHOSTUNREACH, false},
 		{verbs.Disconnected, 0, syscall.ECONNRESET, false},
+		{verbs.Disconnected, -int(syscall.ETIMEDOUT), syscall.ETIMEDOUT, false},
 	} {
 		err := eventError(verbs.Event{Kind: c.kind, Status: c.status}, false)
 		if !errors.Is(err, c.want) || errors.As(err, new(*RejectedError)) != c.rejected {

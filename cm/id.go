@@ -2,6 +2,7 @@ package cm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -21,7 +22,8 @@ type Params struct {
 	Data []byte
 
 	// ReadDepth is how many RDMA reads and atomics each end may have outstanding.
-	// An acceptor should not answer with more than the dialer offered.
+	// An acceptor should not answer with more than the dialer offered. In what
+	// [ID.Peer] returns it is 0 where the driver does not report it.
 	ReadDepth int
 }
 
@@ -106,7 +108,8 @@ func (id *ID) Peer() Params {
 //
 // If Connect succeeds and the connection later ends, other than by Disconnect or
 // Close, id is disconnected and down is called, once. A peer that disconnects
-// or dies gives ECONNRESET. down must return promptly.
+// or dies gives ECONNRESET, and a failure of this host never does. down must
+// return promptly.
 func (id *ID) Connect(ctx context.Context, p Params, down func(error)) error {
 	if err := p.check(); err != nil {
 		return err
@@ -262,16 +265,23 @@ func (id *ID) end(err error) {
 	case id.listener != nil:
 		go id.listener.lose(id, err)
 	case id.live:
-		inBackground(func() {
-			// On InfiniBand and RoCE nothing is flushed until this end disconnects.
-			id.unlink()
-			if down != nil {
-				down(err)
-			}
-		})
+		inBackground(func() { id.disconnectAndReport(err, down) })
 	default:
 		id.failStep()
 	}
+}
+
+// disconnectAndReport ends a live connection. On InfiniBand and RoCE nothing is
+// flushed until this end disconnects. A flush without a known cause looks like the
+// peer's disconnect, so any other cause is reported before it.
+func (id *ID) disconnectAndReport(err error, down func(error)) {
+	if errors.Is(err, fabric.ErrDisconnected) {
+		id.unlink()
+	}
+	if down != nil {
+		down(err)
+	}
+	id.unlink()
 }
 
 // abandon is end for an owner that needs no telling.

@@ -75,7 +75,7 @@ func (id *ID) runStep(start func() error) {
 		}
 		err := id.dialChannel.Wait(func(event verbs.Event) (stop bool) {
 			dispatch(event)
-			return event.Kind != verbs.Other
+			return event.Kind != verbs.Other && event.Kind != verbs.AddrChange
 		})
 		if err != nil || !id.isEstablished() {
 			return err

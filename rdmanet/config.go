@@ -35,7 +35,8 @@ type Config struct {
 
 	// AckTimeout is how long an InfiniBand or RoCE device waits before it sends
 	// a packet again; after seven tries the connection fails. Zero means half a
-	// second. Raise it on a fabric that pauses for seconds.
+	// second. Raise it on a fabric that pauses for seconds. iWARP devices do not
+	// use it, and Intel's E810 ignores it in RoCE mode too.
 	AckTimeout time.Duration
 }
 

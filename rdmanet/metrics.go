@@ -54,7 +54,7 @@ func (c *Conn) Stats() Stats { return Stats(c.s.Stats()) }
 // PinnedBytes are present values, and the others only rise.
 type Metrics struct {
 	Open        int64 // connections that hold resources, closed ones that linger included
-	PinnedBytes int64 // registered with RDMA devices
+	PinnedBytes int64 // for RDMA devices: buffers, regions, and the queues of a card
 
 	Dialed   uint64 // connections made by a dial
 	Accepted uint64 // connections made by a listener

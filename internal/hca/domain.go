@@ -14,11 +14,11 @@ import (
 	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
-// The bytes that the process has registered: in all, and for slots.
+// The bytes that the process has pinned: in all, and for slots.
 var pinned, pinnedSlots atomic.Int64
 
-// PinnedBytes returns how much memory is registered with devices. The queues
-// that a NIC pins for itself are not counted.
+// PinnedBytes returns how much memory is pinned for devices: what is registered,
+// and the queues, whose size comes from [verbs.Driver].
 func PinnedBytes() int64 { return pinned.Load() }
 
 // A domain is a protection domain with its pools.
@@ -94,7 +94,10 @@ func (d *domain) registerSlots(mem []byte) (key uint32, release func(), err erro
 
 // explainMemlock blames the limit on locked memory for a failure that it can cause.
 func explainMemlock(err error, need int64) error {
-	if errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM) {
+	// erdma's provider reports every failure to make a completion queue as EIO.
+	limit, limited := memlock.Limit()
+	overLimit := limited && pinned.Load()+need > limit
+	if errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.EIO) && overLimit {
 		return memlock.Error(err, pinned.Load(), need)
 	}
 	return err

@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,17 +13,13 @@ import (
 	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
-const (
-	// portAttempts bounds a dialer's search for a port that TCP has free too.
-	portAttempts = 32
-
-	// entrySize is roughly what a NIC pins for each place in a queue pair.
-	entrySize = 256
-)
+// portAttempts bounds a dialer's search for a port that TCP has free too.
+const portAttempts = 32
 
 type endpoint struct {
 	// These are fixed before the endpoint is handed out.
 	qp           *verbs.QP
+	qpBytes      int64       // the memory that qp pins
 	room         reservation // for qp's completions
 	device       *device
 	domain       *domain
@@ -36,6 +33,8 @@ type endpoint struct {
 	info           fabric.Info
 	connectPending bool // the kernel may still be connecting, and would keep Stop and Close waiting
 	ended          bool // by end or Stop
+	stopped        bool // Stop has begun, so the queue pair may be gone
+	depthUnknown   bool // the driver has not reported the peer's read depth
 }
 
 // newEndpoint builds the queues of id. On success the endpoint owns id.
@@ -59,11 +58,10 @@ func newEndpoint(id *cm.ID, opts fabric.Options) (*endpoint, error) {
 		Device:               d.Name(),
 		Rate:                 port.Rate,
 		MaxInline:            e.qp.MaxInline,
-		ReadDepth:            fabric.MaxReadDepth,
+		ReadDepth:            max(1, min(d.Limits.ReadDepth, fabric.MaxReadDepth)),
 		Atomics:              d.Limits.Atomics,
 		ReadsNeedRemoteWrite: d.IWARP(),
 	}
-	e.agreeReadDepth(d.Limits.ReadDepth)
 	return e, nil
 }
 
@@ -79,7 +77,7 @@ func (e *endpoint) build(raw verbs.ID, opts fabric.Options) (err error) {
 		}
 		e.domain = own
 	}
-	if d.Limits.SIW {
+	if d.Limits.Driver == verbs.SIW {
 		// When siw is busy, it answers an empty read with the buffer of whatever
 		// it sent last, which ends the connection.
 		_, reg, err := e.domain.probeTarget.get(e.domain, fabric.RemoteRead)
@@ -91,16 +89,33 @@ func (e *endpoint) build(raw verbs.ID, opts fabric.Options) (err error) {
 	if e.room, err = d.reserve(opts.SendDepth + opts.RecvDepth); err != nil {
 		return err
 	}
+	e.qpBytes = d.Limits.Driver.QPBytes(opts.SendDepth, opts.RecvDepth)
 	if e.qp, err = d.NewQP(raw, e.domain.pd, e.room.cq.CQ, opts.SendDepth, opts.RecvDepth); err != nil {
 		e.room.release()
-		return explainMemlock(err, int64(opts.SendDepth+opts.RecvDepth)*entrySize)
+		return explainMemlock(err, e.qpBytes)
 	}
+	pinned.Add(e.qpBytes)
 	return nil
 }
 
-// agreeReadDepth lowers the read depth to what a device or the peer allows.
-func (e *endpoint) agreeReadDepth(allowed int) {
-	e.info.ReadDepth = max(1, min(e.info.ReadDepth, allowed))
+// agreeReadDepth lowers the read depth to the one that rdma_cm reports for the
+// peer. Zero says that the driver reports none, and leaves it to PeerReadDepth.
+func (e *endpoint) agreeReadDepth(reported int) {
+	if e.depthUnknown = reported == 0; !e.depthUnknown {
+		e.info.ReadDepth = min(e.info.ReadDepth, reported)
+	}
+}
+
+// PeerReadDepth implements [fabric.ReadDepthNegotiator].
+func (e *endpoint) PeerReadDepth(stated int) (agreed int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// The stated depth counts even beside a reported one, since erdma reports its
+	// own limit to an acceptor. Every device can do one read.
+	if stated > 0 || e.depthUnknown {
+		e.agreeReadDepth(max(1, stated))
+	}
+	return e.info.ReadDepth
 }
 
 func (e *endpoint) Info() fabric.Info {
@@ -125,7 +140,7 @@ func (e *endpoint) Probe(target fabric.ProbeTarget) (fabric.Send, error) {
 		return probe, nil
 	}
 	var access fabric.Access
-	if e.device.IWARP() && !e.device.Limits.SIW {
+	if e.device.IWARP() && e.device.Limits.Driver != verbs.SIW {
 		access = fabric.RemoteWrite
 	}
 	buf, reg, err := e.domain.probeBuffer.get(e.domain, access)
@@ -148,8 +163,11 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.connectPending = err != nil && e.dialer && e.device.IWARP() && !errors.Is(err, syscall.ECONNREFUSED)
-	if err != nil || !e.dialer {
-		return nil, err
+	if err != nil {
+		return nil, cmp.Or(e.device.Failure(), err)
+	}
+	if !e.dialer {
+		return nil, nil
 	}
 	peer := e.id.Peer()
 	e.agreeReadDepth(peer.ReadDepth)
@@ -213,24 +231,30 @@ func (e *endpoint) down(err error) { e.end(err, true) }
 // except on iWARP, where siw would leave its reads outstanding for ever.
 func (e *endpoint) disconnected(err error) { e.end(err, e.device.IWARP()) }
 
-// end reports the first end of the connection.
+// end reports the first end of the connection. It does so before it flushes, since
+// the owner may act on a flushed receive at once, and must then know the cause.
 func (e *endpoint) end(err error, flush bool) {
 	e.mu.Lock()
 	first := !e.ended
 	e.ended = true
-	if first && flush {
-		e.qp.Flush()
-	}
 	e.mu.Unlock()
-	if first {
-		e.reportDown(err)
+	if !first {
+		return
+	}
+	// The removal of a device also disconnects the connections on it.
+	e.reportDown(cmp.Or(e.device.Failure(), err))
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if flush && !e.stopped {
+		e.qp.Flush()
 	}
 }
 
 func (e *endpoint) Stop() {
 	e.device.unsubscribe(e)
 	e.mu.Lock()
-	e.ended = true
+	e.ended, e.stopped = true, true
 	connectPending := e.connectPending
 	e.mu.Unlock()
 	if connectPending {
@@ -259,6 +283,7 @@ func (e *endpoint) Close() {
 
 func (e *endpoint) destroyQP() {
 	e.qp.Destroy()
+	pinned.Add(-e.qpBytes)
 	e.room.release()
 }
 

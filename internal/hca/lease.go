@@ -3,10 +3,8 @@ package hca
 import (
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
@@ -44,7 +42,7 @@ type lease struct {
 // until it has called the release of the device's lease. local is that ID's address.
 func acquireDevice(c *verbs.Context, local netip.Addr) (*device, error) {
 	if c == nil {
-		return nil, fabric.Failure(syscall.ENODEV, "the RDMA device was removed")
+		return nil, verbs.ErrRemoved
 	}
 	l, ok := joinLease(c)
 	for !ok {

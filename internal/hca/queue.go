@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/memlock"
 	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
@@ -18,8 +19,9 @@ const (
 	firstCQSize = 1<<10 - 1
 	maxCQSize   = 1<<16 - 1
 
-	// cqEntrySize is roughly what a NIC pins for each entry of a CQ.
-	cqEntrySize = 64
+	// cqShareOfLimit keeps a CQ within that fraction of the limit on locked memory,
+	// so that entries for later connections do not take the room of their buffers.
+	cqShareOfLimit = 32
 )
 
 // A queue is a [fabric.CompletionQueue] that grows with its endpoints. It is
@@ -40,6 +42,7 @@ type queue struct {
 	draining bool        // some CQ has draining entries; only Poll uses it
 
 	fabric.ConsumerSlot
+	driver    verbs.Driver
 	maxSize   int          // of a CQ
 	endpoints atomic.Int32 // how many have joined and not yet released their entries
 
@@ -79,7 +82,7 @@ func newQueue(d *device, vector int) (*queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &queue{set: set, maxSize: d.Limits.CQSize}
+	q := &queue{set: set, driver: d.Limits.Driver, maxSize: d.Limits.CQSize}
 	go func() {
 		if err := set.Serve(q.NotifyConsumer); err != nil {
 			d.fail(err)
@@ -89,7 +92,15 @@ func newQueue(d *device, vector int) (*queue, error) {
 }
 
 // close destroys the CQs, which have no queue pairs. Later polls find nothing.
-func (q *queue) close() { q.set.Close() }
+func (q *queue) close() {
+	q.set.Close()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.cqs {
+		pinned.Add(-q.driver.CQBytes(c.Size))
+	}
+	q.cqs = nil
+}
 
 // Poll implements [fabric.CompletionQueue].
 func (q *queue) Poll(p *fabric.Poll) {
@@ -168,13 +179,20 @@ func (q *queue) newCQ(need int) (*verbs.CQ, error) {
 		size = max(size, 2*c.Size+1)
 	}
 	q.mu.Unlock()
-	for size = min(size, maxCQSize, q.maxSize); ; size /= 2 {
+	size = min(size, maxCQSize, q.maxSize)
+	if limit, limited := memlock.Limit(); limited {
+		for size > need && q.driver.CQBytes(size) > limit/cqShareOfLimit {
+			size /= 2
+		}
+	}
+	for ; ; size /= 2 {
 		raw, err := q.set.Add(max(size, need))
 		if err == nil {
+			pinned.Add(q.driver.CQBytes(raw.Size))
 			return raw, nil
 		}
 		if size <= need {
-			return nil, explainMemlock(err, int64(need)*cqEntrySize)
+			return nil, explainMemlock(err, q.driver.CQBytes(need))
 		}
 	}
 }
@@ -195,6 +213,7 @@ func (r reservation) release() {
 	q.mu.Unlock()
 	if destroy {
 		q.set.Remove(c.CQ)
+		pinned.Add(-q.driver.CQBytes(c.Size))
 	}
 	q.endpoints.Add(-1)
 }

@@ -21,6 +21,14 @@ enum {
 	RN_IBV_QP_STATE = 1,
 	RN_IBV_QPS_ERR = 6,
 
+	RN_IBV_QP_INIT_ATTR_PD = 1,
+	RN_IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 64,
+	RN_IBV_QP_EX_WITH_RDMA_WRITE = 1,
+	RN_IBV_QP_EX_WITH_SEND = 4,
+	RN_IBV_QP_EX_WITH_RDMA_READ = 16,
+	RN_IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP = 32,
+	RN_IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD = 64,
+
 	RN_IBV_ACCESS_LOCAL_WRITE = 1,
 	RN_IBV_ACCESS_REMOTE_WRITE = 2,
 	RN_IBV_ACCESS_REMOTE_READ = 4,
@@ -75,6 +83,7 @@ enum {
 	RN_RDMA_CM_EVENT_ESTABLISHED = 9,
 	RN_RDMA_CM_EVENT_DISCONNECTED = 10,
 	RN_RDMA_CM_EVENT_DEVICE_REMOVAL = 11,
+	RN_RDMA_CM_EVENT_ADDR_CHANGE = 14,
 };
 
 struct rn_ibv_device {
@@ -187,7 +196,7 @@ struct rn_ibv_mr {
 	uint32_t rkey;
 }; // prefix only
 
-struct rn_ibv_qp_init_attr {
+struct rn_ibv_qp_init_attr_ex {
 	uintptr_t qp_context;
 	struct rn_ibv_cq *send_cq;
 	struct rn_ibv_cq *recv_cq;
@@ -199,6 +208,14 @@ struct rn_ibv_qp_init_attr {
 	uint32_t max_inline_data; // cap.max_inline_data
 	int qp_type;
 	int unused2;
+	uint32_t comp_mask;
+	void *pd;
+	void *unused3;
+	uint32_t unused4[2];
+	void *unused5[3];
+	uint64_t unused6;
+	uint32_t unused7;
+	uint64_t send_ops_flags;
 };
 
 struct rn_ibv_qp_attr {

@@ -119,6 +119,7 @@ var eventKinds = map[C.int]EventKind{
 	C.RN_RDMA_CM_EVENT_ESTABLISHED:     Established,
 	C.RN_RDMA_CM_EVENT_DISCONNECTED:    Disconnected,
 	C.RN_RDMA_CM_EVENT_DEVICE_REMOVAL:  DeviceRemoval,
+	C.RN_RDMA_CM_EVENT_ADDR_CHANGE:     AddrChange,
 }
 
 // fetch takes one event and acknowledges it.

@@ -9,11 +9,8 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
 // A Context is a device that librdmacm has opened. It, and all that is made
@@ -46,16 +43,6 @@ func (c *Context) Name() string { return c.name }
 
 // IWARP reports whether the device speaks iWARP rather than InfiniBand or RoCE.
 func (c *Context) IWARP() bool { return c.iwarp }
-
-// broken is the error of a queue pair that fails without naming a cause. On
-// iWARP that is how the peer's reset shows. Elsewhere a reset has an event of its
-// own, and irdma says this of a silent peer, which must not pass for one that left.
-func (c *Context) broken(detail string) error {
-	if c.iwarp {
-		return fabric.Failure(syscall.ECONNRESET, detail)
-	}
-	return fabric.Failure(syscall.ECONNABORTED, detail)
-}
 
 // Removed returns a channel that is closed once the device is being removed.
 // The removal may wait until every ID on the device has been destroyed.

@@ -136,7 +136,7 @@ func (s *CQSet) Poll(p *fabric.Poll) {
 		c := &p.Done[i]
 		c.Err = nil
 		if c.Len < 0 {
-			c.Len, c.Err = 0, statusError(-c.Len)
+			c.Len, c.Err = 0, s.device.statusError(-c.Len)
 		}
 	}
 }

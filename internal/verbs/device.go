@@ -7,15 +7,13 @@ import "C"
 
 import (
 	"os"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
-const (
-	vendorSIW        = 0x626d74
-	siwSpacerEntries = 1 << 15 // of 32 bytes
-)
+const siwSpacerEntries = 1 << 15 // of 32 bytes
 
 // A Device is a Context that has been prepared for queues.
 type Device struct {
@@ -24,6 +22,7 @@ type Device struct {
 
 	spacer *C.struct_rn_ibv_cq // on siw; see OpenDevice
 	async  *pollFile
+	failed atomic.Bool // the device has reported a fatal error
 }
 
 // OpenDevice prepares c for queues.
@@ -37,14 +36,14 @@ func OpenDevice(c *Context) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{Context: c, async: async, Limits: Limits{
-		SIW:        attr.vendor_id == vendorSIW,
+		Driver:     DriverOf(uint32(attr.vendor_id)),
 		QueueDepth: int(attr.max_qp_wr),
 		CQSize:     int(attr.max_cqe),
 		Vectors:    max(1, int(c.c.num_comp_vectors)),
 		ReadDepth:  int(min(attr.max_qp_rd_atom, attr.max_qp_init_rd_atom)),
 		Atomics:    attr.atomic_cap != C.RN_IBV_ATOMIC_NONE,
 	}}
-	if d.Limits.SIW {
+	if d.Limits.Driver == SIW {
 		// The kernel maps each new queue at the lowest free offset, and siw's
 		// provider takes the offset 0x90000 for a failure. A queue that is never
 		// used covers that offset, so that no other can start there.
@@ -64,10 +63,23 @@ func (d *Device) Close() {
 	}
 }
 
+// Failure returns an error that matches ENODEV if d has been removed or has
+// failed, and otherwise nil. That is then the true cause of every other error.
+func (d *Device) Failure() error {
+	select {
+	case <-d.removed:
+		return ErrRemoved
+	default:
+	}
+	if d.failed.Load() {
+		return fabric.Failure(syscall.ENODEV, "RDMA device "+d.name+" has failed or was removed")
+	}
+	return nil
+}
+
 var asyncErrors = map[C.int]error{
 	C.RN_IBV_EVENT_COMM_EST:      nil,
 	C.RN_IBV_EVENT_CQ_ERR:        fabric.Failure(syscall.ECONNABORTED, "the completion queue failed"),
-	C.RN_IBV_EVENT_QP_REQ_ERR:    fabric.Failure(syscall.ECONNRESET, "the device met an invalid request"),
 	C.RN_IBV_EVENT_QP_ACCESS_ERR: fabric.Failure(syscall.EACCES, "one end tried to reach memory that the other does not offer"),
 }
 
@@ -90,10 +102,11 @@ func (d *Device) NextAsync() (AsyncEvent, error) {
 		case C.RN_IBV_EVENT_PORT_ACTIVE, C.RN_IBV_EVENT_PORT_ERR, C.RN_IBV_EVENT_GID_CHANGE:
 			countChange()
 		case C.RN_IBV_EVENT_DEVICE_FATAL:
-			return AsyncEvent{Err: fabric.Failure(syscall.ENODEV, "RDMA device "+d.name+" has failed")}, nil
+			d.failed.Store(true)
+			return AsyncEvent{Err: d.Failure()}, nil
 		}
-		if e._type == C.RN_IBV_EVENT_QP_FATAL && e.tag != 0 {
-			return AsyncEvent{Tag(e.tag), d.broken("the queue pair failed")}, nil
+		if (e._type == C.RN_IBV_EVENT_QP_FATAL || e._type == C.RN_IBV_EVENT_QP_REQ_ERR) && e.tag != 0 {
+			return AsyncEvent{Tag(e.tag), d.queuePairError("the queue pair failed")}, nil
 		}
 		if cause, ok := asyncErrors[e._type]; ok && e.tag != 0 {
 			return AsyncEvent{Tag(e.tag), cause}, nil

@@ -23,7 +23,7 @@ func TestInlineSearch(t *testing.T) {
 		var limit inlineLimit
 		var tried []uint32
 		for range 2 {
-			err := limit.search(func(size uint32) (bool, error) {
+			err := limit.search(OtherDriver, func(size uint32, _ bool) (bool, error) {
 				tried = append(tried, size)
 				return size <= 96, tc.refusal
 			})
@@ -37,10 +37,19 @@ func TestInlineSearch(t *testing.T) {
 	}
 }
 
-func TestOnlyIWARPTakesABrokenQueueForAReset(t *testing.T) {
-	for _, iwarp := range []bool{false, true} {
-		if err := (&Context{iwarp: iwarp}).broken("failed"); errors.Is(err, syscall.ECONNRESET) != iwarp {
-			t.Errorf("iWARP %v: %v", iwarp, err)
+func TestWorkRequestOfMLX5Takes256Bytes(t *testing.T) {
+	for _, takesList := range []bool{true, false} {
+		var bytes uint32
+		err := new(inlineLimit).search(MLX5, func(size uint32, listOperations bool) (bool, error) {
+			header := uint32(192) // for binding a memory window
+			if listOperations {
+				header = 48 // for an atomic
+			}
+			bytes = (header + (4+size+15)&^15 + 63) &^ 63
+			return takesList || !listOperations, syscall.EOPNOTSUPP
+		})
+		if err != nil || bytes != 256 {
+			t.Errorf("a provider that takes the list (%v) got %d bytes, and error %v", takesList, bytes, err)
 		}
 	}
 }

@@ -39,7 +39,7 @@
 	X(cm, "RDMACM_1.0", int, rdma_bind_addr, (struct rn_rdma_cm_id *id, void *addr), (id, addr)) \
 	X(cm, "RDMACM_1.0", int, rdma_resolve_addr, (struct rn_rdma_cm_id *id, void *src, void *dst, int ms), (id, src, dst, ms)) \
 	X(cm, "RDMACM_1.0", int, rdma_resolve_route, (struct rn_rdma_cm_id *id, int ms), (id, ms)) \
-	X(cm, "RDMACM_1.0", int, rdma_create_qp, (struct rn_rdma_cm_id *id, void *pd, struct rn_ibv_qp_init_attr *a), (id, pd, a)) \
+	X(cm, "RDMACM_1.0", int, rdma_create_qp_ex, (struct rn_rdma_cm_id *id, struct rn_ibv_qp_init_attr_ex *a), (id, a)) \
 	X(cm, "RDMACM_1.0", int, rdma_connect, (struct rn_rdma_cm_id *id, struct rn_rdma_conn_param *p), (id, p)) \
 	X(cm, "RDMACM_1.0", int, rdma_listen, (struct rn_rdma_cm_id *id, int backlog), (id, backlog)) \
 	X(cm, "RDMACM_1.0", int, rdma_accept, (struct rn_rdma_cm_id *id, struct rn_rdma_conn_param *p), (id, p)) \

@@ -21,7 +21,7 @@ type QP struct {
 	// element even if it has none, and so from an earlier request.
 	padReads C.int
 
-	context   *Context
+	device    *Device
 	id        ID
 	Tag       Tag
 	MaxInline int
@@ -30,25 +30,39 @@ type QP struct {
 // NewQP makes the queue pair of id, which is on d. Both of its queues report to cq.
 func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, error) {
 	tag := newTag()
-	q := &QP{context: d.Context, id: id, Tag: Tag(tag)}
-	if d.Limits.SIW {
+	q := &QP{device: d, id: id, Tag: Tag(tag)}
+	if d.Limits.Driver == SIW {
 		q.padReads = 1
 	}
-	err := d.inline.search(func(size uint32) (bool, error) {
-		attr := C.struct_rn_ibv_qp_init_attr{
+	create := func(inline uint32, listOperations bool) (bool, error) {
+		attr := C.struct_rn_ibv_qp_init_attr_ex{
 			qp_context: tag, send_cq: cq.c, recv_cq: cq.c, qp_type: C.RN_IBV_QPT_RC,
+			comp_mask: C.RN_IBV_QP_INIT_ATTR_PD, pd: pd.c,
 			max_send_wr: C.uint32_t(sendDepth), max_send_sge: 1,
 			max_recv_wr: C.uint32_t(recvDepth), max_recv_sge: 1,
-			max_inline_data: C.uint32_t(size),
+			max_inline_data: C.uint32_t(inline),
 		}
-		result, errno := C.rn_rdma_create_qp(id.c, pd.c, &attr)
+		if listOperations {
+			attr.comp_mask |= C.RN_IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+			attr.send_ops_flags = d.operations()
+		}
+		result, errno := C.rn_rdma_create_qp_ex(id.c, &attr)
 		q.qp, q.MaxInline = id.c.qp, int(min(uint32(attr.max_inline_data), inlineSizes[0]))
 		return result == 0, errno
-	})
-	if err != nil {
+	}
+	if err := d.inline.search(d.Limits.Driver, create); err != nil {
 		return nil, err
 	}
 	return q, nil
+}
+
+// operations returns the kinds of work that Post may be given.
+func (d *Device) operations() C.uint64_t {
+	flags := C.uint64_t(C.RN_IBV_QP_EX_WITH_SEND | C.RN_IBV_QP_EX_WITH_RDMA_WRITE | C.RN_IBV_QP_EX_WITH_RDMA_READ)
+	if d.Limits.Atomics {
+		flags |= C.RN_IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | C.RN_IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
+	}
+	return flags
 }
 
 // Post posts the work of b in one cgo call, as [fabric.Endpoint] describes.
@@ -57,7 +71,7 @@ func (q *QP) Post(b *fabric.Batch) error {
 	failure := C.rn_post(address(q.qp), address(b), q.padReads)
 	runtime.KeepAlive(b)
 	if failure.call != 0 {
-		return q.context.broken(describeFailure(failure))
+		return q.device.postError(errnoOf(failure), describeFailure(failure))
 	}
 	return nil
 }

@@ -87,6 +87,7 @@ func (*Context) Hold(netip.Addr) (ID, bool) { return ID{}, false }
 func (*Context) Name() string               { return "" }
 func (*Context) IWARP() bool                { return false }
 
+func (*Device) Failure() error                                 { return nil }
 func (*Device) Close()                                         {}
 func (*Device) NextAsync() (AsyncEvent, error)                 { return AsyncEvent{}, Load() }
 func (*Device) NewPD() (PD, error)                             { return PD{}, Load() }

@@ -7,7 +7,12 @@
 // types exist but none can be made.
 package verbs
 
-import "errors"
+import (
+	"errors"
+	"syscall"
+
+	"github.com/rdmanet/rdmanet/internal/fabric"
+)
 
 // The reasons why [Load] fails.
 var (
@@ -15,6 +20,9 @@ var (
 	ErrNotLinux  = errors.New("RDMA devices are supported only on Linux")
 	ErrNoLibrary = errors.New("cannot load the RDMA libraries")
 )
+
+// ErrRemoved ends all that is on a device which has been removed.
+var ErrRemoved = fabric.Failure(syscall.ENODEV, "the RDMA device was removed")
 
 // A Tag names an ID, a queue pair or a completion queue in events. None is used twice.
 type Tag uintptr
@@ -35,6 +43,7 @@ const (
 	Established
 	Disconnected
 	DeviceRemoval
+	AddrChange // the ID's address has moved to another port, as when a bond fails over
 )
 
 // An Event is a copy of what the connection manager reported.
@@ -45,7 +54,7 @@ type Event struct {
 	Request ID  // the new ID of a ConnectRequest, which the receiver must destroy
 
 	Data      []byte // the peer's private data
-	ReadDepth int    // the lesser of the peer's two read depths
+	ReadDepth int    // the lesser of the peer's two read depths; 0 if the driver does not report them
 }
 
 // A Path is the fabric's own account of the two ends of an InfiniBand or RoCE
@@ -71,7 +80,7 @@ type Limits struct {
 	Vectors    int // interrupts that completion queues can be spread over; at least 1
 	ReadDepth  int // in both directions
 	Atomics    bool
-	SIW        bool // the kernel's software iWARP, which has faults of its own
+	Driver     Driver
 }
 
 // An AsyncEvent is a device's report of something other than a completion.

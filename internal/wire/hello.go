@@ -55,6 +55,10 @@ type Hello struct {
 	SlotSize int
 	Limit    int // first byte limit
 
+	// ReadDepth is how many reads the sender can have outstanding in each direction,
+	// up to 255. Zero says nothing.
+	ReadDepth int
+
 	// Loopback is the loopback address that the dialer was asked for, if it
 	// dials one of its host's other addresses in its place.
 	Loopback netip.Addr
@@ -70,6 +74,7 @@ func (h Hello) Marshal() []byte {
 	if h.Soft {
 		b[6] = traitSoft
 	}
+	b[7] = byte(h.ReadDepth)
 	binary.BigEndian.PutUint32(b[8:], uint32(h.Features))
 	binary.BigEndian.PutUint16(b[12:], uint16(h.Slots))
 	binary.BigEndian.PutUint32(b[16:], uint32(h.SlotSize))
@@ -94,13 +99,14 @@ func ParseHello(b []byte) (Hello, error) {
 	}
 	slotSize, limit := binary.BigEndian.Uint32(b[16:]), binary.BigEndian.Uint32(b[20:])
 	h := Hello{
-		Version:  b[4],
-		Soft:     b[6]&traitSoft != 0,
-		Features: Features(binary.BigEndian.Uint32(b[8:])),
-		Slots:    int(binary.BigEndian.Uint16(b[12:])),
-		SlotSize: int(slotSize),
-		Limit:    int(limit),
-		Beacon:   fabric.ProbeTarget{Key: binary.BigEndian.Uint32(b[40:]), Addr: binary.BigEndian.Uint64(b[44:])},
+		Version:   b[4],
+		Soft:      b[6]&traitSoft != 0,
+		ReadDepth: int(b[7]),
+		Features:  Features(binary.BigEndian.Uint32(b[8:])),
+		Slots:     int(binary.BigEndian.Uint16(b[12:])),
+		SlotSize:  int(slotSize),
+		Limit:     int(limit),
+		Beacon:    fabric.ProbeTarget{Key: binary.BigEndian.Uint32(b[40:]), Addr: binary.BigEndian.Uint64(b[44:])},
 	}
 	if ip := netip.AddrFrom16([16]byte(b[24:])); !ip.IsUnspecified() {
 		h.Loopback = ip.Unmap()

@@ -32,6 +32,9 @@ var goldenHellos = map[string]Hello{
 		Version: 1, Features: RemoteMemory, Slots: MaxSlots, SlotSize: MaxSlotSize, Limit: MaxWindow, Loopback: netip.IPv6Loopback(),
 		Beacon: fabric.ProbeTarget{Key: 0xa0b, Addr: 0x7f0000001000},
 	},
+	"52444d4e 01 34 00 10 00000000 0010 0000 00000800 00080000 00000000000000000000000000000000 00000000 0000000000000000": {
+		Version: 1, ReadDepth: 16, Slots: 16, SlotSize: 2048, Limit: 512 << 10,
+	},
 }
 
 func TestGoldenHello(t *testing.T) {
