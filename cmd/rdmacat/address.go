@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strconv"
 	"strings"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
@@ -115,6 +116,11 @@ func (s addressSyntax) parse(text string) (address, error) {
 
 // family returns "4", "6" or "".
 func (a address) family() string { return strings.TrimLeft(a.network, "abcdefghijklmnopqrstuvwxyz") }
+
+// at returns the address of host and port on a's network.
+func (a address) at(host string, port int) address {
+	return address{a.network, net.JoinHostPort(host, strconv.Itoa(port)), port}
+}
 
 // cutScheme splits s after its "://", if it has one, and drops a trailing slash.
 func cutScheme(s string) (scheme, rest string) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -19,6 +20,12 @@ var benchTests = []benchRequest{
 	{Magic: benchMagic, Echo: true, Size: 64},
 	{Magic: benchMagic, Size: 64},
 	{Magic: benchMagic, Size: 64 << 10},
+}
+
+// A speedReport is the results of all the tests with one peer.
+type speedReport struct {
+	Peer    string        `json:"peer"`
+	Results []benchResult `json:"results"`
 }
 
 type benchResult struct {
@@ -44,28 +51,31 @@ type latencies struct {
 // runBench is the client of --bench.
 func runBench(ctx context.Context, o *options, p *peer) error {
 	name := p.String()
-	var results []benchResult
-	for _, request := range benchTests {
-		result, err := runTest(p, request, o.benchTime)
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return errNotBench
-		}
-		if err != nil {
-			return err
-		}
-		results = append(results, result)
-	}
-	if err := p.shutdown(ctx); err != nil {
+	results, err := runTests(ctx, p, o.benchTime)
+	if err != nil {
 		return err
 	}
 	if o.json {
-		return printJSON(struct {
-			Peer    string        `json:"peer"`
-			Results []benchResult `json:"results"`
-		}{name, results})
+		return printJSON(speedReport{name, results})
 	}
-	_, err := fmt.Print(formatBench(name, results))
+	_, err = fmt.Fprint(stdout, formatBench(name, results))
 	return err
+}
+
+// runTests runs each test for the given time, and ends the connection.
+func runTests(ctx context.Context, p *peer, length time.Duration) ([]benchResult, error) {
+	var results []benchResult
+	for _, request := range benchTests {
+		result, err := runTest(p, request, length)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil, errNotBench
+		}
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, result)
+	}
+	return results, p.shutdown(ctx)
 }
 
 func runTest(p *peer, request benchRequest, length time.Duration) (result benchResult, err error) {
@@ -133,6 +143,9 @@ func sendMessages(p *peer, request benchRequest, length time.Duration) (messages
 				return 0, nil, err
 			}
 			samples = append(samples, time.Since(start))
+			if answer[0] != 0 || !bytes.Equal(answer[1:], message[1:]) {
+				return 0, nil, errDamagedMessage
+			}
 		}
 	}
 	return messages, samples, nil

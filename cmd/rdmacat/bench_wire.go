@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -12,8 +13,8 @@ import (
 
 // The protocol of --bench. For each test the client sends a benchRequest, which
 // the server echoes; then messages of the requested size, whose first byte is 1
-// in all but the last; and the server ends with a benchReport. Numbers are
-// big-endian. The client ends the run with EOF.
+// in all but the last, and whose other bytes are 0; and the server ends with a
+// benchReport. Numbers are big-endian. The client ends the run with EOF.
 type benchRequest struct {
 	Magic [8]byte
 	Echo  bool // whether the server answers each message with one as long
@@ -35,10 +36,15 @@ const (
 var (
 	benchMagic  = [8]byte([]byte("rdmacat1"))
 	errNotBench = errors.New("the peer is not rdmacat --bench")
+
+	errDamagedMessage = errors.New("a message arrived damaged")
 )
 
 // serveBench is the handler of --bench -l.
-func serveBench(ctx context.Context, p *peer) error {
+func serveBench(ctx context.Context, p *peer) error { return serveTests(ctx, p, false) }
+
+// serveTests serves a client's run. With verify it looks at every byte, which takes time.
+func serveTests(ctx context.Context, p *peer, verify bool) error {
 	in := bufio.NewReaderSize(p, chunkSize)
 	for {
 		var request benchRequest
@@ -55,7 +61,7 @@ func serveBench(ctx context.Context, p *peer) error {
 		if err := binary.Write(p, binary.BigEndian, request); err != nil {
 			return err
 		}
-		report, err := serveTest(in, p, request)
+		report, err := serveTest(in, p, request, verify)
 		if errors.Is(err, io.EOF) {
 			return errors.New("the peer left in the middle of a test")
 		}
@@ -68,7 +74,7 @@ func serveBench(ctx context.Context, p *peer) error {
 	}
 }
 
-func serveTest(in *bufio.Reader, out io.Writer, request benchRequest) (report benchReport, err error) {
+func serveTest(in *bufio.Reader, out io.Writer, request benchRequest, verify bool) (report benchReport, err error) {
 	answer := make([]byte, request.Size)
 	before, err := cpuTime()
 	if err != nil {
@@ -78,7 +84,15 @@ func serveTest(in *bufio.Reader, out io.Writer, request benchRequest) (report be
 		if more, err = in.ReadByte(); err != nil {
 			return report, err
 		}
-		if _, err = in.Discard(len(answer) - 1); err != nil {
+		switch {
+		case !verify:
+			_, err = in.Discard(len(answer) - 1)
+		case more > 1:
+			err = errDamagedMessage
+		default:
+			err = discardEqual(in, answer[1:])
+		}
+		if err != nil {
 			return report, err
 		}
 		if request.Echo {
@@ -90,4 +104,20 @@ func serveTest(in *bufio.Reader, out io.Writer, request benchRequest) (report be
 	after, err := cpuTime()
 	report.CPU = after - before
 	return report, err
+}
+
+// discardEqual skips the next bytes of in, which must be those of want.
+func discardEqual(in *bufio.Reader, want []byte) error {
+	for len(want) > 0 {
+		got, err := in.Peek(min(len(want), max(in.Buffered(), 1)))
+		if err != nil {
+			return err
+		}
+		if !bytes.HasPrefix(want, got) {
+			return errDamagedMessage
+		}
+		want = want[len(got):]
+		_, _ = in.Discard(len(got)) // cannot fail, since they are buffered
+	}
+	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"log"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -25,12 +24,14 @@ func (o *options) logVerbose(format string, args ...any) {
 
 // config lets the library speak under -v: it alone knows why auto listens only on TCP.
 func (o *options) config() rdmanet.Config {
+	config := rdmanet.Config{RemoteMemory: o.remoteMemory}
 	if !o.verbose {
-		return rdmanet.Config{}
+		return config
 	}
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "name", MessageKey: "message", ConsoleSeparator: ": ",
 		EncodeDuration: zapcore.StringDurationEncoder})
-	return rdmanet.Config{Logger: zap.New(zapcore.NewCore(encoder, os.Stderr, zap.InfoLevel)).Named("rdmacat")}
+	config.Logger = zap.New(zapcore.NewCore(encoder, zapcore.AddSync(stderr), zap.InfoLevel)).Named("rdmacat")
+	return config
 }
 
 func dial(ctx context.Context, o *options, to address) (*peer, error) {
@@ -65,7 +66,7 @@ func listen(ctx context.Context, o *options) (*listener, error) {
 		return nil, causeOr(ctx, err)
 	}
 	context.AfterFunc(ctx, func() { l.Close() })
-	if o.verbose || o.address.port == 0 { // nobody could find port 0 otherwise
+	if o.verbose || o.announce {
 		log.Printf("listening on %s://%s", o.address.network, l.Addr())
 	}
 	return &listener{l, o}, nil

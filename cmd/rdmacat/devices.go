@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,9 +32,21 @@ type portReport struct {
 var errorCounter = regexp.MustCompile(`(?i)err(or)?s?$|err(or)?s?_|discard|drop|down|duplicate|out_of|timeout|retr|nak|overrun|recovery`)
 
 func runDevices(o *options) error {
-	devices, err := cm.Devices()
+	reports, err := reportDevices()
 	if err != nil {
 		return err
+	}
+	if o.json {
+		return printJSON(reports)
+	}
+	_, err = fmt.Fprint(stdout, formatDevices(reports))
+	return err
+}
+
+func reportDevices() ([]deviceReport, error) {
+	devices, err := cm.Devices()
+	if err != nil {
+		return nil, err
 	}
 	// The lists are never nil, so that JSON has [] for none.
 	reports := []deviceReport{}
@@ -44,18 +55,14 @@ func runDevices(o *options) error {
 		for _, p := range d.Ports {
 			counters, err := d.Counters(p.Number)
 			if err != nil {
-				return err
+				return nil, err
 			}
 			report.Ports = append(report.Ports, portReport{p.Number, p.Transport, p.State, p.Rate,
 				append([]string{}, p.Interfaces...), append([]netip.Addr{}, p.Addrs...), counters})
 		}
 		reports = append(reports, report)
 	}
-	if o.json {
-		return printJSON(reports)
-	}
-	_, err = fmt.Print(formatDevices(reports))
-	return err
+	return reports, nil
 }
 
 func formatDevices(devices []deviceReport) string {
@@ -91,7 +98,7 @@ func formatDevices(devices []deviceReport) string {
 }
 
 func printJSON(v any) error {
-	encoder := json.NewEncoder(os.Stdout)
+	encoder := json.NewEncoder(stdout)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false) // commands have && in them
 	return encoder.Encode(v)

@@ -49,7 +49,7 @@ func runDoctor(ctx context.Context, o *options) error {
 			Checks []check `json:"checks"`
 		}{len(failures) == 0, checks})
 	} else {
-		_, err = fmt.Print(formatChecks(checks))
+		_, err = fmt.Fprint(stdout, formatChecks(checks))
 	}
 	if err == nil && len(failures) > 0 {
 		err = errors.New("RDMA is not ready; failed: " + strings.Join(slices.Compact(failures), ", "))

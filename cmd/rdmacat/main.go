@@ -1,5 +1,6 @@
 // Rdmacat is netcat for RDMA. It pipes bytes between two hosts, relays TCP
-// services over RDMA, measures a link, and says what a host is missing.
+// services over RDMA, measures a link, tests a fabric, and says what a host is
+// missing.
 //
 //	rdmacat -l 9000 | tar x              # on node7
 //	tar c data | rdmacat node7 9000
@@ -27,10 +28,14 @@ const (
 	exitUsage   = 2
 )
 
-// errSignal is the cause with which a signal cancels the program's context.
-var errSignal = errors.New("stopped by a signal")
+var (
+	// errSignal matches the cause with which a signal cancels the program's context.
+	errSignal = errors.New("stopped by a signal")
+	errHangup = fmt.Errorf("%w (%v)", errSignal, syscall.SIGHUP)
+)
 
 func main() {
+	log.SetOutput(stderr)
 	log.SetFlags(0)
 	log.SetPrefix("rdmacat: ")
 	o, err := parseOptions(os.Args[1:])
@@ -50,15 +55,19 @@ func main() {
 func run(ctx context.Context, o *options) error {
 	switch {
 	case o.help:
-		_, err := fmt.Print(helpText())
+		_, err := fmt.Fprint(stdout, helpText())
 		return err
 	case o.version:
-		_, err := fmt.Println(versionText())
+		_, err := fmt.Fprintln(stdout, versionText())
 		return err
 	case o.doctor:
 		return runDoctor(ctx, o)
 	case o.devices:
 		return runDevices(o)
+	case o.selftest && o.listen:
+		return serveSelftest(ctx, o)
+	case o.selftest:
+		return runSelftest(ctx, o)
 	case o.relay:
 		return runForward(ctx, o)
 	case o.listen && o.bench:
@@ -75,7 +84,7 @@ func run(ctx context.Context, o *options) error {
 	case o.bench:
 		return p.handle(ctx, o.idle, func(ctx context.Context, p *peer) error { return runBench(ctx, o, p) })
 	}
-	return p.handle(ctx, o.idle, newPipe(o).run)
+	return newPipe(o).runDialed(ctx, p)
 }
 
 // signalContext returns a context that the first signal to stop cancels. A second
@@ -92,7 +101,11 @@ func signalContext() context.Context {
 	go func() {
 		s := <-signals
 		signal.Stop(signals)
-		cancel(fmt.Errorf("%w (%v)", errSignal, s))
+		if s == syscall.SIGHUP {
+			cancel(errHangup)
+		} else {
+			cancel(fmt.Errorf("%w (%v)", errSignal, s))
+		}
 	}()
 	return ctx
 }

@@ -20,6 +20,8 @@ const usage = `Usage:
   rdmacat -l ADDRESS | [HOST] PORT       listen for one connection, and do the same
   rdmacat -l ADDRESS --forward ADDRESS   relay every connection
   rdmacat --bench [-l] ADDRESS           measure latency, throughput and CPU
+  rdmacat selftest -l [ADDRESS]          wait for the following, on the other host
+  rdmacat selftest [HOST | ADDRESS]      test the fabric to HOST, or this host alone
   rdmacat --doctor [--json] [HOST]       say what is missing here, or on the way to HOST
   rdmacat --devices [--json]             list devices, ports, addresses and error counters
 
@@ -42,12 +44,14 @@ or an expired -w, and 2 for bad usage.
 
 // options is the command line, checked.
 type options struct {
-	help, version, doctor, devices, bench, relay bool // at most one is obeyed
+	help, version, doctor, devices, bench, relay, selftest bool // at most one is obeyed
 
 	listen, keep, probe   bool
 	noStdin, noHalfClose  bool
 	progress, noProgress  bool
 	verbose, json         bool
+	announce              bool          // whether a listener says where it listens, even without -v
+	remoteMemory, alone   bool          // of selftest; alone is without another host
 	idle, quit, benchTime time.Duration // idle is 0, and quit negative, for never
 
 	address address
@@ -88,10 +92,10 @@ func newFlags(o *options, raw *rawOptions) *pflag.FlagSet {
 	f.StringVar(&raw.forward, "forward", "", "with -l, relay every connection to `ADDRESS`")
 	f.StringSliceVar(&raw.allow, "allow", nil, "with -l, admit only peers in `CIDR`; may be repeated")
 	f.BoolVar(&o.bench, "bench", false, "measure the link to an rdmacat --bench -l")
-	f.Var((*seconds)(&o.benchTime), "duration", "length of each of --bench's tests")
+	f.Var((*seconds)(&o.benchTime), "duration", "length of each speed test of --bench or selftest")
 	f.BoolVar(&o.doctor, "doctor", false, "check this host's RDMA set-up")
 	f.BoolVar(&o.devices, "devices", false, "list this host's RDMA devices")
-	f.BoolVar(&o.json, "json", false, "print JSON for --doctor, --devices or --bench")
+	f.BoolVar(&o.json, "json", false, "print JSON for --doctor, --devices, --bench or selftest")
 	f.BoolVar(&o.version, "version", false, "print the version")
 	f.BoolVarP(&o.help, "help", "h", false, "print this help")
 	return f
@@ -108,6 +112,7 @@ func parseOptions(args []string) (*options, error) {
 		return o, err
 	}
 	o.relay = flags.Changed("forward")
+	o.selftest = !o.doctor && !o.devices && namesSelftest(args, flags, o.listen)
 	if err := o.checkCombination(flags); err != nil {
 		return nil, err
 	}
@@ -116,6 +121,8 @@ func parseOptions(args []string) (*options, error) {
 		return nil, errors.New("-w must not be negative")
 	case o.benchTime <= 0:
 		return nil, errors.New("--duration must be positive")
+	case o.selftest && !o.listen && flags.Changed("source-port"):
+		return nil, errors.New("selftest makes many connections, so -p needs -l")
 	case o.devices && len(args) > 0:
 		return nil, errors.New("--devices takes no argument")
 	case o.doctor && len(args) > 1:
@@ -133,6 +140,9 @@ func parseOptions(args []string) (*options, error) {
 	if o.bench && !flags.Changed("timeout") {
 		o.idle = benchPatience
 	}
+	if o.selftest && !flags.Changed("duration") {
+		o.benchTime = selftestBenchTime
+	}
 	for _, s := range raw.allow {
 		prefix, err := parsePrefix(s)
 		if err != nil {
@@ -140,7 +150,50 @@ func parseOptions(args []string) (*options, error) {
 		}
 		o.allow = append(o.allow, prefix)
 	}
+	if o.selftest {
+		return o, o.setSelftestAddress(raw, args[1:])
+	}
 	return o, o.setAddresses(raw, args)
+}
+
+// namesSelftest reports whether the first argument that is no flag is the command
+// selftest. It is a host's name after "--", and where the rest gives that host a
+// port, unless the line starts "selftest" and has -l.
+func namesSelftest(line []string, flags *pflag.FlagSet, listen bool) bool {
+	args := flags.Args()
+	if len(args) == 0 || args[0] != "selftest" || flags.ArgsLenAtDash() == 0 {
+		return false
+	}
+	hasPort := len(args) == 2 && isNumber(args[1]) || listen && flags.Changed("source-port")
+	return !hasPort || listen && line[0] == "selftest"
+}
+
+// setSelftestAddress is setAddresses where the port, or the whole address, may be left out.
+func (o *options) setSelftestAddress(raw *rawOptions, args []string) error {
+	scheme, rest := "", ""
+	if len(args) > 0 {
+		scheme, rest = cutScheme(args[0])
+	}
+	_, _, noPort := net.SplitHostPort(rest)
+	switch {
+	case len(args) > 1 || noPort == nil || o.listen && (isNumber(rest) || raw.sourcePort != ""):
+	case rest == "" && !o.listen:
+		o.alone = true
+		args = []string{scheme + "127.0.0.1", selftestPort}
+		if raw.ipv6 || strings.HasSuffix(scheme, "6://") {
+			args[0] = scheme + "::1"
+		}
+	default:
+		args = []string{scheme + rest, selftestPort}
+	}
+	if err := o.setAddresses(raw, args); err != nil {
+		return err
+	}
+	if n := strings.TrimRight(o.address.network, "46"); n != "rdma" && n != "soft" {
+		return fmt.Errorf("selftest tests rdma or soft, not %s", n)
+	}
+	o.announce = o.listen
+	return nil
 }
 
 // checkCombination refuses flags that contradict each other or would do nothing.
@@ -152,6 +205,8 @@ func (o *options) checkCombination(flags *pflag.FlagSet) error {
 		mode, allowed = "--doctor", "doctor json verbose"
 	case o.devices:
 		mode, allowed = "--devices", "devices json verbose"
+	case o.selftest:
+		mode, allowed = "selftest", "ipv4 ipv6 numeric source source-port verbose listen allow duration json"
 	case o.relay:
 		mode, allowed = "--forward", common+"forward listen keep-open allow"
 	case o.bench:
@@ -164,9 +219,9 @@ func (o *options) checkCombination(flags *pflag.FlagSet) error {
 		case mode != "":
 			errs = append(errs, fmt.Errorf("%s does not go with %s", flagName(f), mode))
 		case f.Name == "json":
-			errs = append(errs, errors.New("--json needs --doctor, --devices or --bench"))
+			errs = append(errs, errors.New("--json needs --doctor, --devices, --bench or selftest"))
 		default:
-			errs = append(errs, fmt.Errorf("%s needs --bench", flagName(f)))
+			errs = append(errs, fmt.Errorf("%s needs --bench or selftest", flagName(f)))
 		}
 	})
 	for _, pair := range [][2]string{
@@ -204,6 +259,7 @@ func (o *options) setAddresses(raw *rawOptions, args []string) (err error) {
 	}
 	if o.listen {
 		o.address, err = syntax.listenAddress(args, raw.sourceHost, raw.sourcePort)
+		o.announce = o.address.port == 0 // nobody could find it otherwise
 		if err == nil && o.relay {
 			o.target, err = syntax.dialAddress([]string{raw.forward})
 		}

@@ -28,12 +28,46 @@ func TestAddresses(t *testing.T) {
 		"-l 10.0.0.1 9000":        "rdma 10.0.0.1:9000",
 		"-l -p 9000 10.0.0.1":     "rdma 10.0.0.1:9000",
 		"-l -s ::1 -6 tcp://9000": "tcp6 [::1]:9000",
+
+		"selftest 9000":        "rdma selftest:9000",
+		"selftest:9000":        "rdma selftest:9000",
+		"-l selftest 9000":     "rdma selftest:9000",
+		"-lp 9000 selftest":    "rdma selftest:9000",
+		"rdma://selftest 9000": "rdma selftest:9000",
+		"-l -- selftest 9000":  "rdma selftest:9000",
 	} {
 		o, err := parseOptions(strings.Fields(line))
 		if err != nil {
 			t.Errorf("%s: %v", line, err)
-		} else if got := o.address.network + " " + o.address.hostport; got != want {
-			t.Errorf("%s: got %s, want %s", line, got, want)
+		} else if got := o.address.network + " " + o.address.hostport; got != want || o.selftest {
+			t.Errorf("%s: got %s, want %s; selftest is %v", line, got, want, o.selftest)
+		}
+	}
+}
+
+func TestSelftestAddresses(t *testing.T) {
+	for line, want := range map[string]string{
+		"selftest":                "rdma 127.0.0.1:18520",
+		"selftest -6 soft://":     "soft6 [::1]:18520",
+		"selftest node7":          "rdma node7:18520",
+		"selftest selftest":       "rdma selftest:18520",
+		"selftest 2001:db8::1":    "rdma [2001:db8::1]:18520",
+		"selftest soft://node7":   "soft node7:18520",
+		"-v selftest node7 9000":  "rdma node7:9000",
+		"selftest node7:9000":     "rdma node7:9000",
+		"selftest -l":             "rdma :18520",
+		"-l selftest":             "rdma :18520",
+		"selftest -l soft://":     "soft :18520",
+		"selftest -l 9000":        "rdma :9000",
+		"selftest -lp 9000":       "rdma :9000",
+		"selftest -l 10.0.0.1":    "rdma 10.0.0.1:18520",
+		"selftest -l -s 10.0.0.1": "rdma 10.0.0.1:18520",
+	} {
+		o, err := parseOptions(strings.Fields(line))
+		if err != nil {
+			t.Errorf("%s: %v", line, err)
+		} else if got := o.address.network + " " + o.address.hostport; got != want || !o.selftest {
+			t.Errorf("%s: got %s, want %s; selftest is %v", line, got, want, o.selftest)
 		}
 	}
 }
@@ -73,6 +107,11 @@ func TestBadUsage(t *testing.T) {
 		"--bench --duration 0 a:1":  "positive",
 		"-N --no-half-close a:1":    "-N does not go with",
 		"--bench -l 1 --duration 1": "does not go with -l",
+		"selftest tcp://a":          "rdma or soft, not tcp",
+		"selftest -lk":              "-k does not go with selftest",
+		"selftest --bench a":        "--bench does not go with selftest",
+		"selftest -p 1 a":           "-p needs -l",
+		"selftest a 1 2":            "unexpected argument",
 	} {
 		if _, err := parseOptions(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want an error with %q", line, err, want)

@@ -96,18 +96,22 @@ type terminal struct {
 	screen   output
 }
 
-// onTerminal makes a new terminal p's stdin and stderr.
-func (p *process) onTerminal() *terminal {
-	t := p.t
+func openTerminal(t *testing.T) (master, slave *os.File) {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	must(t, err)
 	t.Cleanup(func() { master.Close() })
 	must(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
 	must(t, err)
-	slave, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	slave, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	must(t, err)
 	t.Cleanup(func() { slave.Close() })
+	return master, slave
+}
+
+// onTerminal makes a new terminal p's stdin and stderr.
+func (p *process) onTerminal() *terminal {
+	master, slave := openTerminal(p.t)
 	p.Stdin, p.Stderr = slave, slave
 	p.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: 2}
 	term := &terminal{keyboard: master}

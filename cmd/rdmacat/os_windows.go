@@ -1,8 +1,9 @@
 package main
 
 import (
-	"net"
+	"errors"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/windows"
@@ -11,10 +12,19 @@ import (
 // Windows has no job control.
 func inBackground(*os.File) bool { return false }
 
-func terminalReader(f *os.File) func([]byte) (int, error) { return f.Read }
+func terminalReader(f stdFile) func([]byte) (int, error) { return f.Read }
+
+// The standard files of Windows always block, and package os sees no socket among them.
+func awaitReadable(*os.File) error { return errors.ErrUnsupported }
+func awaitWritable(*os.File) error { return errors.ErrUnsupported }
+func shutdownWrite(*os.File) error { return errors.ErrUnsupported }
+func hungUp(*os.File) bool         { return false }
 
 // Winsock reports a reset to every later call, so an EOF needs no second look.
-func disconnected(*net.TCPConn) bool { return false }
+func disconnected(syscall.Conn) bool { return false }
+
+// Winsock does not say how much it still has to send.
+func sendQueueLength(syscall.Conn) int { return 0 }
 
 // cpuTime returns the user and system time of this process so far.
 func cpuTime() (time.Duration, error) {

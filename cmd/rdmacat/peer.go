@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/peerstate"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -79,6 +80,35 @@ func (p *peer) Write(b []byte) (int, error) {
 func (p *peer) isTCP() bool {
 	_, ok := p.conn.(*net.TCPConn)
 	return ok
+}
+
+// state says how far the peer has got in ending the connection, and with Failed
+// the reason. On TCP a close looks like EOF alone, and so like Open, until the
+// peer's host answers data or a keepalive probe with a reset.
+func (p *peer) state() (peerstate.State, error) {
+	tcp, ok := p.conn.(*net.TCPConn)
+	switch {
+	case !ok:
+		return peerstate.Of(p.conn)
+	case disconnected(tcp):
+		return peerstate.Failed, fmt.Errorf("%v has gone: %w", p, syscall.ECONNRESET)
+	}
+	return peerstate.Open, nil
+}
+
+// gone reports whether the peer is known to have closed or failed.
+func (p *peer) gone() bool {
+	state, _ := p.state()
+	return state.Gone()
+}
+
+// unacknowledged returns how many of the bytes written a reset would now drop. On
+// the other networks a reset follows the bytes that were written before it.
+func (p *peer) unacknowledged() int {
+	if tcp, ok := p.conn.(*net.TCPConn); ok {
+		return sendQueueLength(tcp)
+	}
+	return 0
 }
 
 // closeWrite sends EOF.

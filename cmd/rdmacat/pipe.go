@@ -1,13 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
 	"sync"
+	"syscall"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/peerstate"
 )
 
 const (
@@ -17,9 +22,15 @@ const (
 	// option they are kept short.
 	watchedChunkSize = 16 << 10
 
-	// departureCheck is how often -k asks whether a peer that sent EOF has left.
+	// departureCheck is how often a pipe asks whether a peer that sent EOF has left.
 	departureCheck = 100 * time.Millisecond
+
+	// hangupGrace is how long a conversation has to end in order after SIGHUP from
+	// a program that has finished with it.
+	hangupGrace = time.Second
 )
+
+var errPeerClosed = fmt.Errorf("the peer closed before stdin had ended: %w", syscall.EPIPE)
 
 // A stdioError is a failure of stdin or stdout, which the next connection would meet too.
 type stdioError struct{ error }
@@ -30,6 +41,7 @@ func (e stdioError) Unwrap() error { return e.error }
 type pipe struct {
 	*options
 	terminal  bool // whether stdin is one
+	oneSocket bool // whether stdin and stdout are the same socket
 	chunkSize int
 
 	// A read of stdin cannot be interrupted, so one goroutine does them for all
@@ -46,7 +58,7 @@ type pipe struct {
 
 func newPipe(o *options) *pipe {
 	pi := &pipe{
-		options: o, terminal: !o.noStdin && isTerminal(os.Stdin), chunkSize: chunkSize,
+		options: o, terminal: !o.noStdin && isTerminal(os.Stdin), oneSocket: oneSocket(), chunkSize: chunkSize,
 		chunks: make(chan []byte), stdoutFree: make(chan error, 1),
 	}
 	if o.idle > 0 {
@@ -58,12 +70,12 @@ func newPipe(o *options) *pipe {
 
 func (pi *pipe) readStdin() {
 	defer close(pi.chunks)
-	if pi.noStdin {
+	if pi.noStdin || stdinIsNull() {
 		return
 	}
-	read := os.Stdin.Read
+	read := stdin.Read
 	if pi.terminal {
-		read = terminalReader(os.Stdin)
+		read = terminalReader(stdin)
 	}
 	for this, next := make([]byte, pi.chunkSize), make([]byte, pi.chunkSize); ; {
 		n, err := read(this)
@@ -78,6 +90,26 @@ func (pi *pipe) readStdin() {
 			return
 		}
 	}
+}
+
+// runDialed is run for the connection that rdmacat has dialled.
+//
+// When ssh is done, it closes both pipes of its ProxyCommand and at once sends
+// SIGHUP. To reset the connection then would drop ssh's last message, and show
+// the server a failure. So the connection gets a moment to end in order.
+func (pi *pipe) runDialed(ctx context.Context, p *peer) error {
+	proxy := isPipe(os.Stdin) && isPipe(os.Stdout)
+	delayed, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer cancel(nil)
+	defer context.AfterFunc(ctx, func() {
+		cause := context.Cause(ctx)
+		if errors.Is(cause, errHangup) && proxy && p.received.Load() > 0 && hungUp(os.Stdin) && hungUp(os.Stdout) {
+			time.Sleep(hangupGrace)
+		}
+		cancel(cause)
+	})()
+	err := p.handle(delayed, pi.idle, pi.run)
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // run is the handler that copies both ways.
@@ -98,6 +130,10 @@ func (pi *pipe) run(ctx context.Context, p *peer) (err error) {
 			p.reset()
 		}
 		sender.Wait()
+		if pi.oneSocket && !pi.keep && (err != nil || pi.noStdin) {
+			// If rdmacat exits with input unread, TCP drops the output that it still holds.
+			awaitSocketDrained(ctx, os.Stdin)
+		}
 	}()
 
 	var sendErr error
@@ -167,6 +203,10 @@ func (pi *pipe) send(ctx context.Context, p *peer, peerEOF <-chan struct{}) erro
 	var check <-chan time.Time
 	for {
 		if len(pi.unsent) > 0 {
+			// The first Write after the peer's close would succeed, and drop the bytes.
+			if state, _ := p.state(); state == peerstate.ShuttingDown || state == peerstate.Closed {
+				return errPeerClosed
+			}
 			n, err := p.Write(pi.unsent)
 			if pi.unsent = pi.unsent[n:]; err != nil {
 				return err
@@ -179,11 +219,14 @@ func (pi *pipe) send(ctx context.Context, p *peer, peerEOF <-chan struct{}) erro
 		case <-peerEOF:
 			if peerEOF = nil; pi.terminal {
 				return nil // nobody is going to type Ctrl-D to end a download
-			} else if pi.keep {
-				check = time.Tick(departureCheck)
 			}
+			check = time.Tick(departureCheck) // no Read is left to notice the peer's death
 		case <-check:
-			if _, err := p.conn.Write(nil); err != nil {
+			// After a close in order, only the rest of stdin shows whether the peer has had it all.
+			switch state, err := p.state(); {
+			case state == peerstate.Failed:
+				return err
+			case state != peerstate.Open && pi.keep:
 				return nil // let the next peer in; how this one ended is for shutdown to say
 			}
 		case pi.unsent, more = <-pi.chunks:
@@ -208,15 +251,30 @@ func (pi *pipe) receive(ctx context.Context, p *peer, m *meter) error {
 	case writeErr = <-pi.stdoutFree:
 	}
 	if writeErr == nil {
-		readErr, writeErr = copyBytes(m.beside(os.Stdout), p, pi.chunkSize)
+		readErr, writeErr = copyBytes(m.beside(stdout), p, pi.chunkSize)
 	}
 	if readErr == nil && writeErr == nil && !pi.keep {
-		writeErr = os.Stdout.Close() // where NFS reports a full disk
+		writeErr = pi.endStdout()
 	}
 	if pi.stdoutFree <- writeErr; writeErr != nil {
 		return stdioError{writeErr}
 	}
 	return readErr
+}
+
+// endStdout passes the peer's EOF on.
+//
+// Closing stdout does not do that while stdin holds the same socket open. Shutting
+// the socket down does, but for every process that shares it. So that is kept for
+// the case that needs it: the other side may be waiting for this EOF before it
+// sends its own, for which rdmacat waits.
+func (pi *pipe) endStdout() error {
+	if pi.oneSocket && !pi.noStdin && !hungUp(os.Stdin) {
+		if err := shutdownWrite(os.Stdout); err != nil {
+			return err
+		}
+	}
+	return os.Stdout.Close() // where NFS reports a full disk
 }
 
 // copyBytes is io.Copy, but says which side failed.

@@ -24,11 +24,6 @@ type meter struct {
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
-func isPipe(f *os.File) bool {
-	info, err := f.Stat()
-	return err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
-}
-
 func wantsProgress(o *options) bool {
 	switch {
 	case o.progress || o.noProgress:
@@ -62,7 +57,7 @@ func startMeter(o *options, p *peer) *meter {
 // draw shows how much of size has been sent or, if size is -1, all that has moved.
 func (m *meter) draw(size int64, hidden <-chan struct{}) {
 	bar := progressbar.NewOptions64(size,
-		progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetWriter(stderr),
 		progressbar.OptionShowBytes(true),
 		progressbar.OptionShowCount(),
 		progressbar.OptionShowTotalBytes(size > 0),
@@ -91,8 +86,8 @@ func (m *meter) draw(size int64, hidden <-chan struct{}) {
 }
 
 // beside returns a writer to out that first removes the bar, if they share the screen.
-func (m *meter) beside(out *os.File) io.Writer {
-	if !m.wanted || !isTerminal(out) {
+func (m *meter) beside(out stdFile) io.Writer {
+	if !m.wanted || !isTerminal(out.file) {
 		return out
 	}
 	return writerFunc(func(b []byte) (int, error) {

@@ -1,0 +1,16 @@
+//go:build unix && !linux
+
+package main
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// These systems have no common event for a half-closed socket, and no common way
+// to ask how much a socket still has to send.
+
+const pollPeerEOF = unix.POLLHUP
+
+func sendQueueLength(syscall.Conn) int { return 0 }
