@@ -2,13 +2,21 @@ package rdmanet_test
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"runtime"
 	"syscall"
 	"testing"
 	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -207,5 +215,64 @@ func TestProbesWhileThePeerSends(t *testing.T) {
 		wantErr(t, flood(), syscall.EPIPE)
 		must(t, s.owner.Close())
 		must(t, shutDown())
+	})
+}
+
+func TestFirstWriteAfterACleanCloseSucceeds(t *testing.T) {
+	likeTCP(t, func(t *testing.T, tr transport) {
+		a, b := tr.pair(t)
+		exchange(t, a, b)
+		must(t, b.Close())
+		expectEOF(t, a)
+		write(t, a, []byte("goodbye"))
+		var err error
+		eventually(t, func() error {
+			if _, err = a.Write([]byte{1}); err == nil {
+				return errors.New("later writes succeed too")
+			}
+			return nil
+		})
+		wantOpError(t, err, "write", syscall.EPIPE)
+		must(t, a.Close())
+	})
+}
+
+// tls.Conn.Close writes a last message, and net/smtp's Quit returns its error.
+func TestTLSClosesAfterThePeerHas(t *testing.T) {
+	donor := httptest.NewTLSServer(http.NotFoundHandler()) // for its certificate
+	donor.Close()
+	trust := donor.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
+	likeTCP(t, func(t *testing.T, tr transport) {
+		a, b := tr.pair(t)
+		client, server := tls.Client(a, &tls.Config{RootCAs: trust, ServerName: "example.com"}), tls.Server(b, donor.TLS)
+		served := start(t, func() error {
+			_, err := server.Read(make([]byte, 4))
+			return errors.Join(err, server.Close())
+		})
+		write(t, client, []byte("QUIT"))
+		must(t, served())
+		expectEOF(t, client)
+		must(t, client.Close())
+	})
+}
+
+func TestCleanClosesAreNotAbnormal(t *testing.T) {
+	onOurs(t, func(t *testing.T, tr transport) {
+		core, logs := observer.New(zap.DebugLevel)
+		cfg := rdmanet.Config{Logger: zap.New(core)}
+		ln := tr.listen(t, rdmanet.ListenConfig{Config: cfg})
+		for range scaled(40, 3000) {
+			client, server := dial(t, rdmanet.Dialer{Config: cfg}, tr.network, ln.Addr().String()), accept(t, ln)
+			served := start(t, func() error {
+				_, err := io.ReadAll(server)
+				return errors.Join(err, server.Close())
+			})
+			write(t, client, []byte("hello"))
+			must(t, client.Close())
+			must(t, served())
+		}
+		if letBlock(); logs.Len() > 0 {
+			t.Errorf("logged %v", logs.All())
+		}
 	})
 }

@@ -63,7 +63,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 }
 
 // Write writes p in one piece, and needs no flush. The count is exact, after a
-// timeout too. Once the peer has closed, Write fails with EPIPE.
+// timeout too. Once the peer has closed, Write fails with EPIPE. As on TCP, the
+// first one may still succeed, and its bytes are dropped.
 func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.s.Write(p)
 	return n, c.wrap("write", err)
@@ -76,7 +77,7 @@ func (c *Conn) WriteBuffers(bufs net.Buffers) (int64, error) {
 	return n, c.wrap("write", err)
 }
 
-// ReadFrom implements [io.ReaderFrom]. While r yields more than 2 KiB at a time, it
+// ReadFrom implements [io.ReaderFrom]. While r yields 16 KiB or more at a time, it
 // reads straight into the memory that the device sends from.
 func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
 	n, readErr, writeErr := c.s.CopyFrom(r)
@@ -95,8 +96,9 @@ func (c *Conn) WriteTo(w io.Writer) (int64, error) {
 // No kernel sends on behalf of a process that has exited, so Close waits until
 // the peer's memory holds all that was written, whatever the write deadline.
 // After a second without progress it returns an error that says that delivery
-// is unconfirmed, and carries on in the background. If the peer has already
-// ended the connection, Close returns nil.
+// is unconfirmed, and carries on in the background. It returns such an error
+// too if the connection has failed before all bytes were known to have arrived.
+// So nil means that the peer has every byte, or has itself closed.
 func (c *Conn) Close() error { return c.wrap("close", c.s.Close()) }
 
 // CloseWrite ends the stream to the peer, which reads io.EOF after the last byte.

@@ -120,10 +120,10 @@ type Endpoint interface {
 	//
 	// From the moment that Handshake is called, the transport may call down to
 	// say that the connection has ended: with ErrDisconnected, or with the
-	// failure. Completions may still follow. Unless the device itself is gone,
-	// posted receives are then flushed, behind all that succeeded. down runs on a
-	// goroutine of the transport's, under no lock that Post or Poll takes, and
-	// returns promptly.
+	// failure, which never matches ECONNRESET if it is this host's. Completions
+	// may still follow. Unless the device itself is gone, posted receives are then
+	// flushed, behind all that succeeded. down runs on a goroutine of the
+	// transport's, under no lock that Post or Poll takes, and returns promptly.
 	Handshake(ctx context.Context, data []byte, down func(error)) ([]byte, error)
 
 	// FirstArrival tells an accepted endpoint that its first message has come,
@@ -133,6 +133,11 @@ type Endpoint interface {
 	// Post hands the work of b to the device, and never blocks. An error is fatal
 	// to the connection, and leaves it unknown how much was posted.
 	Post(b *Batch) error
+
+	// Abort makes the device take no more messages and answer no more reads, and
+	// has it flush the posted receives. It is called after Handshake, may run
+	// beside any call before Stop, and may block briefly.
+	Abort(cause error)
 
 	// Register makes mem, which is not Go memory, usable on this endpoint alone.
 	Register(mem []byte, access Access) (Registration, error)
@@ -146,6 +151,14 @@ type Endpoint interface {
 	// Close releases the rest. Before it, the owner has called Stop, returned
 	// every block to its pool and closed every registration.
 	Close()
+}
+
+// An Acknowledger is an Endpoint on TCP, where the peer's kernel takes bytes even
+// while the peer's process is stopped and answers no probe.
+type Acknowledger interface {
+	// Acknowledged reports whether the peer's host is known to hold all that has
+	// been posted. It never blocks.
+	Acknowledged() bool
 }
 
 // Info describes an endpoint.
@@ -170,6 +183,10 @@ type Info struct {
 
 	ProbeTarget ProbeTarget // for the peer's call of Probe
 }
+
+// SendsProveArrival reports whether a send completes only when the peer's device has
+// it. That holds on InfiniBand and RoCE, but on no kind of iWARP.
+func (i *Info) SendsProveArrival() bool { return !i.Soft && !i.ReadsNeedRemoteWrite }
 
 // A ProbeTarget is one byte of memory that the peer's probes should read. If Key
 // is zero, they read nothing.

@@ -20,7 +20,7 @@ const (
 // in a row it skips a wait, and each further failure doubles the number skipped.
 // The zero value spins.
 type Backoff struct {
-	penalty uint8 // waits to skip after the next failure
+	penalty uint8 // waits to skip after the next failure; above zero if one was recent
 	skips   uint8 // waits still to skip
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,13 +16,17 @@ type bell struct {
 	fd int
 }
 
-// newBell returns nil if the process is out of descriptors.
+// newBell returns nil if the process is short of descriptors or memory.
 func newBell() *bell {
 	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	if err != nil {
 		return nil
 	}
 	file := os.NewFile(uintptr(fd), "poller")
+	if file.SetReadDeadline(time.Time{}) != nil { // the netpoller has not taken it
+		file.Close()
+		return nil
+	}
 	raw, _ := file.SyscallConn() // fails only for a nil file
 	return &bell{file, raw, fd}
 }

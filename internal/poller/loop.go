@@ -1,5 +1,11 @@
 package poller
 
+import "time"
+
+// crowdSpin is the loop's limit while several connections are in use. A sleep then
+// costs less, since one wake-up serves them all.
+const crowdSpin = 20 * time.Microsecond
+
 // loop is the background loop. Its caller has set loopRunning.
 func (p *Poller) loop() {
 	for !p.pollWhileBusy() && !p.arm() {
@@ -26,7 +32,7 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 		now := p.turns.now()
 		if r.found {
 			idleSince = now
-		} else if now-idleSince > p.loopBackoff.limit() {
+		} else if now-idleSince > p.loopLimit(r.alone) {
 			p.loopBackoff.record(false)
 			return false
 		}
@@ -40,6 +46,14 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 	}
 }
 
+// loopLimit returns how long the loop spins without a completion.
+func (p *Poller) loopLimit(alone bool) time.Duration {
+	if alone {
+		return p.loopBackoff.limit()
+	}
+	return crowdSpin
+}
+
 // callerIsPolling reports whether a caller is polling, or is expected back.
 func (p *Poller) callerIsPolling() bool {
 	return p.state.Load()&callerSpinning != 0 || p.waiters.Load() == 0 && p.callerPolled.Load()
@@ -48,9 +62,9 @@ func (p *Poller) callerIsPolling() bool {
 // arm tries to end the loop by arming the queue, and reports whether it has.
 func (p *Poller) arm() bool {
 	// The bit is set first, so that a call of Ready always clears it.
-	wasArmed := p.state.Or(armed)&armed != 0
+	p.state.Or(armed)
 	p.arming.Store(true)
-	more := p.poll(look{now: p.turns.now(), arm: !wasArmed}).more
+	more := p.poll(look{now: p.turns.now(), arm: true}).more
 	p.arming.Store(false)
 	if more {
 		p.state.And(^armed) // what is left in the queue raises no interrupt

@@ -67,6 +67,9 @@ func (p *Poller) Join(cfg MemberConfig) *Member {
 // way to the handler.
 func (m *Member) Leave() { m.poller.members.remove(m) }
 
+// Waiters returns how many callers and members keep the queue of m attended.
+func (m *Member) Waiters() int { return int(m.poller.waiters.Load()) }
+
 // Tag is what the ID of each of the member's work requests must have above OwnBits.
 func (m *Member) Tag() uint64 { return m.tag }
 

@@ -49,10 +49,19 @@ type netpollSeat struct {
 	step func(uintptr) bool
 
 	mu          sync.Mutex // guards the rest
-	taken       bool
+	holder      uint64     // the id of the member whose caller has the seat, or zero
+	rungAt      time.Time  // zero unless the bell has been rung for that caller
+	shutUntil   time.Time
 	woken       bool
 	hasDeadline bool
 }
+
+// While every processor is busy, Go looks at the netpoller only every 10 ms. So after
+// a slow wake-up, the seat is not used for a while.
+const (
+	slowWake = 5 * time.Millisecond
+	shutFor  = time.Second
+)
 
 func newNetpollSeat() *netpollSeat {
 	s := &netpollSeat{bell: newBell()}
@@ -64,33 +73,37 @@ func newNetpollSeat() *netpollSeat {
 	return s
 }
 
-// take reports whether the caller gets the seat. If another has it, that one is woken
-// and so gives it up.
-func (s *netpollSeat) take() bool {
+// take reports whether a caller of the member with the given id gets the seat. If
+// another member's has it, that one is woken and so gives it up.
+func (s *netpollSeat) take(id uint64) bool {
 	if s.bell == nil {
 		return false
 	}
 	s.mu.Lock()
-	taken := s.taken
-	s.taken = true
+	holder := s.holder
+	got := holder == 0 && time.Until(s.shutUntil) <= 0
+	if got {
+		s.holder = id
+	}
 	s.mu.Unlock()
-	if taken {
+	if holder != 0 && holder != id {
 		s.wake(false)
 	}
-	return !taken
+	return got
 }
 
-// sleep returns once wake has been called.
+// sleep returns once wake has been called, which take may do too.
 func (s *netpollSeat) sleep() { _ = s.bell.RawConn.Read(s.step) } // an error is wake's deadline
 
 // wake ends the sleep, through the netpoller or else through the scheduler.
 func (s *netpollSeat) wake(throughNetpoller bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.taken || s.woken {
+	if s.holder == 0 || s.woken {
 		return
 	}
 	if s.woken = true; throughNetpoller {
+		s.rungAt = time.Now()
 		s.bell.ring()
 	} else {
 		s.hasDeadline = true
@@ -105,5 +118,8 @@ func (s *netpollSeat) leave() {
 	if s.hasDeadline {
 		_ = s.bell.SetReadDeadline(time.Time{})
 	}
-	s.taken, s.woken, s.hasDeadline = false, false, false
+	if !s.rungAt.IsZero() && time.Since(s.rungAt) > slowWake {
+		s.shutUntil = time.Now().Add(shutFor)
+	}
+	s.holder, s.rungAt, s.woken, s.hasDeadline = 0, time.Time{}, false, false
 }

@@ -4,7 +4,8 @@
 //
 // At any moment at least one of these is responsible for the queue:
 //
-//   - The device, when the queue is armed. The next completion calls Ready.
+//   - The device, when the queue is armed, which means that the next completion
+//     raises an interrupt. That calls Ready.
 //   - The background loop, which polls for as long as completions keep coming,
 //     and wakes the callers through Go's scheduler. It ends by arming the queue.
 //   - A spinning caller, who polls for itself because no other caller waits.
@@ -25,8 +26,8 @@ const (
 	pollBatch = 64
 
 	// spinRetries is how often a spin looks at an empty queue within one call to the
-	// transport. That takes about two microseconds.
-	spinRetries = 64
+	// transport. That takes a few microseconds.
+	spinRetries = 200
 )
 
 // The bits of Poller.state, which say who is responsible for the queue.
@@ -79,6 +80,7 @@ type Poller struct {
 	pollMu     sync.Mutex
 	request    fabric.Poll
 	latest     *Member // got the latest completion
+	repeated   bool    // it got the one before too
 	spinWanted bool    // more are worth spinning for, as far as that member goes
 }
 
@@ -116,6 +118,7 @@ type pollResult struct {
 	found bool // there were completions
 	more  bool // the queue may hold more
 	spin  bool // as Poller.spinWanted
+	alone bool // one member got the last two deliveries
 }
 
 // poll reads the queue once and delivers what it finds.
@@ -137,11 +140,12 @@ func (p *Poller) pollLocked(l look) pollResult {
 			n++
 		}
 		if m := p.members.find(tag); m != nil {
+			p.repeated = p.latest == m
 			p.latest, p.spinWanted = m, m.deliver(done[:n], l.now)
 		}
 		done = done[n:]
 	}
-	if r.spin = p.spinWanted; l.arm && p.latest != nil && !p.opts.Private {
+	if r.spin, r.alone = p.spinWanted, p.repeated; l.arm && p.latest != nil && !p.opts.Private {
 		p.latest.arms.Add(1)
 	}
 	return r

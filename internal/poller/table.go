@@ -24,9 +24,9 @@ func indexOf(tag uint64) int { return int(tag >> OwnBits & (1<<indexBits - 1)) }
 
 // A memberTable finds members by their tags, without a lock.
 type memberTable struct {
-	slots atomic.Pointer[[]atomic.Pointer[Member]] // replaced when it grows
+	entries atomic.Pointer[[]atomic.Pointer[Member]] // replaced when it grows
 
-	mu       sync.Mutex // guards the rest, and all changes to slots
+	mu       sync.Mutex // guards the rest, and all changes to entries
 	used     int        // indices that have ever been handed out
 	freeTags []uint64   // each with the next generation of a free index
 	depth    int        // the sum of the members' depths
@@ -44,39 +44,39 @@ func (t *memberTable) add(m *Member) {
 		t.grow()
 	}
 	t.depth += m.depth
-	(*t.slots.Load())[indexOf(m.tag)].Store(m)
+	(*t.entries.Load())[indexOf(m.tag)].Store(m)
 }
 
 func (t *memberTable) grow() {
 	var old []atomic.Pointer[Member]
-	if slots := t.slots.Load(); slots != nil {
-		old = *slots
+	if entries := t.entries.Load(); entries != nil {
+		old = *entries
 	}
 	if t.used <= len(old) {
 		return
 	}
-	slots := make([]atomic.Pointer[Member], max(1, 2*len(old)))
+	entries := make([]atomic.Pointer[Member], max(1, 2*len(old)))
 	for i := range old {
-		slots[i].Store(old[i].Load())
+		entries[i].Store(old[i].Load())
 	}
-	t.slots.Store(&slots)
+	t.entries.Store(&entries)
 }
 
 func (t *memberTable) remove(m *Member) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	(*t.slots.Load())[indexOf(m.tag)].Store(nil)
+	(*t.entries.Load())[indexOf(m.tag)].Store(nil)
 	t.freeTags = append(t.freeTags, m.tag+nextGeneration)
 	t.depth -= m.depth
 }
 
 // find returns the member with the given tag, or nil if it has left.
 func (t *memberTable) find(tag uint64) *Member {
-	slots := t.slots.Load()
-	if slots == nil || indexOf(tag) >= len(*slots) {
+	entries := t.entries.Load()
+	if entries == nil || indexOf(tag) >= len(*entries) {
 		return nil
 	}
-	if m := (*slots)[indexOf(tag)].Load(); m != nil && m.tag == tag {
+	if m := (*entries)[indexOf(tag)].Load(); m != nil && m.tag == tag {
 		return m
 	}
 	return nil

@@ -33,6 +33,9 @@ func (c *Cond) Wake() {
 	}
 }
 
+// HasSpinner reports whether a caller waits for c without sleeping.
+func (c *Cond) HasSpinner() bool { return c.spinners > 0 }
+
 func (c *Cond) wakeWaiters() {
 	if c.spinners > 0 {
 		c.signals.Add(1)
@@ -160,7 +163,7 @@ func (m *Member) takeSeat() bool {
 	if !p.opts.Private { // for which Wait has done it
 		m.countStreak()
 	}
-	return m.streak > 0 && p.seat.take()
+	return m.streak > 0 && p.seat.take(m.id)
 }
 
 // lastWaiter is the id of the member that last called countStreak.

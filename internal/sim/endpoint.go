@@ -59,7 +59,7 @@ func (n *Network) open(local, remote netip.AddrPort, opts fabric.Options, r *req
 	}
 	l := lane{net: n}
 	e := &endpoint{
-		net: n, opts: opts, request: r, queue: n.nextQueue(),
+		net: n, opts: opts, request: r, queue: n.queueFor(r == nil),
 		info: fabric.Info{
 			Local: local, Remote: remote, Device: "sim0", Rate: n.cfg.Rate, MaxInline: n.cfg.MaxInline,
 			ReadDepth: n.cfg.ReadDepth, Atomics: !n.cfg.NoAtomics, ReadsNeedRemoteWrite: n.cfg.ReadsNeedRemoteWrite,
@@ -161,10 +161,21 @@ func (e *endpoint) disconnect(err error) {
 
 func (e *endpoint) tellDown(err error) {
 	e.events.add(0, func() {
-		if !e.stopped {
+		if e.queue.paused {
+			e.queue.missed = append(e.queue.missed, func() { e.tellDown(err) })
+		} else if !e.stopped {
 			e.net.unlocked(func() { e.down(err) })
 		}
 	})
+}
+
+func (e *endpoint) Abort(cause error) {
+	e.net.mu.Lock()
+	defer e.net.mu.Unlock()
+	if e.stopped || e.down == nil {
+		_ = e.net.violate("Abort before Handshake or after Stop")
+	}
+	e.disconnect(cause)
 }
 
 func (e *endpoint) Stop() {

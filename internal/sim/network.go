@@ -45,8 +45,8 @@ type Config struct {
 	Delay time.Duration // one way
 
 	MaxInline            int
-	ReadDepth            int // zero is fabric.MaxReadDepth
-	Queues               int // completion queues, which endpoints get in turn; zero is one
+	ReadDepth            int  // zero is fabric.MaxReadDepth
+	SeparateQueues       bool // dialers share one completion queue and acceptors another
 	NoAtomics            bool
 	ReadsNeedRemoteWrite bool
 	ProbeTargets         bool // endpoints have one, and an empty read is a violation
@@ -80,17 +80,16 @@ type Network struct {
 	spare        []byte // what every probe reads, and where it puts that
 	spareKey     uint32
 
-	mu         sync.Mutex // guards the rest, and all of the endpoints, lanes and pools
-	listeners  map[uint16]*listener
-	endpoints  []*endpoint // not yet closed
-	lastPort   uint16
-	queues     []*queue
-	opened     int // endpoints so far
-	keys       map[uint32]registration
-	lastKey    uint32
-	busy       []*lane // Manual: those with something to do
-	cut        bool
-	violations []error
+	mu                         sync.Mutex // guards the rest, and all of the endpoints, lanes and pools
+	listeners                  map[uint16]*listener
+	endpoints                  []*endpoint // not yet closed
+	lastPort                   uint16
+	dialerQueue, acceptorQueue *queue
+	keys                       map[uint32]registration
+	lastKey                    uint32
+	busy                       []*lane // Manual: those with something to do
+	cut                        bool
+	violations                 []error
 }
 
 // New returns an empty network.
@@ -100,8 +99,9 @@ func New(cfg Config) *Network {
 	}
 	n := &Network{cfg: cfg, listeners: map[uint16]*listener{}, keys: map[uint32]registration{}, lastPort: 40000}
 	n.rings, n.slots = newPool(n, &spareRings), newPool(n, &spareSlots)
-	for range max(1, cfg.Queues) {
-		n.queues = append(n.queues, newQueue(n))
+	n.dialerQueue = newQueue(n)
+	if n.acceptorQueue = n.dialerQueue; cfg.SeparateQueues {
+		n.acceptorQueue = newQueue(n)
 	}
 	n.spare = make([]byte, 1)
 	n.spareKey = n.register(registration{mem: n.spare, access: fabric.RemoteRead | fabric.RemoteWrite})

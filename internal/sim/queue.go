@@ -13,6 +13,8 @@ type queue struct {
 	net        *Network
 	entries    fifo.Queue[entry]
 	armed      bool
+	paused     bool
+	missed     []func() // events to raise again after the pause
 	interrupts lane
 	notify     func() // the action of interrupts
 }
@@ -31,9 +33,30 @@ func newQueue(n *Network) *queue {
 	return q
 }
 
-func (n *Network) nextQueue() *queue {
-	n.opened++
-	return n.queues[n.opened%len(n.queues)]
+func (n *Network) queueFor(dialer bool) *queue {
+	if dialer {
+		return n.dialerQueue
+	}
+	return n.acceptorQueue
+}
+
+// Pause stands for a stopped process: the dialers', or the acceptors'. Their device
+// works on, but they learn nothing of it until resume is called.
+func (n *Network) Pause(dialers bool) (resume func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	q := n.queueFor(dialers)
+	q.paused = true
+	return func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		q.paused = false
+		for _, event := range q.missed {
+			event()
+		}
+		q.missed = nil
+		q.interrupt()
+	}
 }
 
 // push makes a completion visible. Like a device, it interrupts only for one that
@@ -52,6 +75,10 @@ func (q *queue) Poll(p *fabric.Poll) {
 	q.net.mu.Lock()
 	defer q.net.mu.Unlock()
 	q.armed = q.armed || p.Arm
+	if q.paused {
+		p.Done = p.Done[:0]
+		return
+	}
 	p.Done = p.Done[:min(q.entries.Len(), cap(p.Done))]
 	for i := range p.Done {
 		e := q.entries.Pop()

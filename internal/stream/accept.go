@@ -88,6 +88,7 @@ func (c *Conn) awaitOpen(ctx context.Context) error {
 	}
 	c.life.established = true
 	if c.phase == connecting {
+		c.ep.FirstArrival()
 		c.start()
 	}
 	return nil

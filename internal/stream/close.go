@@ -39,7 +39,8 @@ func (c *Conn) SetLinger(d time.Duration) error {
 }
 
 // Close ends the connection, and a Shutdown that is under way. It waits until
-// the peer's memory holds all that was written, as long as that makes progress.
+// the peer's memory holds all that was written, as long as that makes progress. It
+// returns nil only if that is so, or if the peer has said that it reads no more.
 func (c *Conn) Close() error {
 	c.mu.Lock()
 	defer c.unlock()
@@ -55,26 +56,46 @@ func (c *Conn) Close() error {
 	if cl.timeout = cl.usualTimeout(); cl.linger < 0 && silentHosts.silentSince(host, c.lastHeard(), c.now()) {
 		cl.timeout = silentCloseTimeout
 	}
+	if _, ok := c.ep.(fabric.Acknowledger); ok {
+		cl.ackCheckAt = c.now() + firstAckCheck
+	}
 	c.beginClose(closeQueued)
-	for c.phase != finished && cl.timeout != 0 {
+	for c.phase != finished && cl.timeout != 0 && !cl.arrived && cl.peer != peerClosed {
 		c.member.Wait(context.Background(), &c.changed, &c.writes.spins)
 	}
-	cl.timeout = 0
+	cl.timeout, cl.ackCheckAt = 0, 0
 
 	var err error
 	switch {
+	case cl.arrived, cl.peer == peerClosed:
+		return nil
 	case c.phase != finished:
 		err = fmt.Errorf("%w: the peer does not answer; still trying in the background", ErrUnconfirmed)
 		if now := c.now(); now-cl.lastProgress >= cl.usualTimeout() {
 			silentHosts.add(host, now)
 		}
-	case cl.confirmed(c.prober.answered), cl.peer != peerOpen, c.life.reported, errors.Is(c.life.cause, syscall.ECONNRESET):
+	case cl.peer != peerOpen, c.prober.confirmed == c.tx.written:
 		return nil
 	default:
 		err = fmt.Errorf("%w: %w", ErrUnconfirmed, c.life.cause)
 	}
 	metrics.unconfirmed.Add(1)
 	return err
+}
+
+// firstAckCheck is longer than a running peer takes to answer a probe nearby.
+const firstAckCheck = 2 * time.Millisecond
+
+// checkAcknowledged ends the wait of Close if the peer's kernel has all that was sent.
+// The connection stays until the peer's process has answered the probe.
+func (c *Conn) checkAcknowledged(now time.Duration) {
+	cl := &c.closer
+	if ep, ok := c.ep.(fabric.Acknowledger); ok && cl.lastFrameSent() && ep.Acknowledged() {
+		cl.arrived, cl.ackCheckAt = true, 0
+		c.changed.Wake()
+		return
+	}
+	cl.ackCheckAt = now + max(firstAckCheck, (now-cl.lastProgress)/8)
 }
 
 // Abandon closes c without waiting, unless it is closed already.
@@ -90,7 +111,7 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 		return net.ErrClosed
 	}
 	c.beginClose(shutdownQueued)
-	for c.phase != finished && cl.shuttingDown() && ctx.Err() == nil {
+	for c.phase != finished && cl.shuttingDown() && cl.peer != peerClosed && ctx.Err() == nil {
 		c.awaitChange(ctx)
 	}
 	if !cl.shuttingDown() {
@@ -99,12 +120,12 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 	c.beginClose(closeQueued)
 	switch {
 	case cl.peerClosedInOrder():
-		if unread := c.tx.written - cl.peerRead; unread > 0 {
+		if unread := c.tx.written - cl.peerRead + uint64(cl.droppedWrite); unread > 0 {
 			return fabric.Failure(syscall.EPIPE, fmt.Sprintf("the peer closed with %d bytes unread", unread))
 		}
 		return nil
 	case c.phase == finished:
-		return c.report()
+		return c.life.cause
 	}
 	return ctx.Err()
 }

@@ -40,9 +40,13 @@ const (
 //
 // A reset, which is Close with a linger time of zero, takes the place of Close. A
 // probe follows every frame but Fin. The connection ends once the probe has been
-// answered, and from shutdownSent only when the peer has closed too.
+// answered, and from shutdownSent only when the peer has closed too. An end that
+// has got the peer's Close sends nothing more, and lets the peer disconnect: to go
+// first would leave the peer's probe without its answer.
 type closeState uint8
 
+// The methods rely on this order: the rows run downwards, and each queued state has an
+// odd value and is followed by its sent state.
 const (
 	writable closeState = iota
 	finQueued
@@ -69,8 +73,11 @@ const (
 type closer struct {
 	state    closeState
 	proof    uint64 // the number of the probe behind the last frame
+	arrived  bool   // that frame is known to be on the peer's host
 	peer     peerState
 	peerRead uint64 // stream bytes that the peer's application had read in the end
+
+	droppedWrite int // bytes of the one Write that succeeds after the peer's Close
 
 	linger       time.Duration // as SetLinger was given it
 	lastProgress time.Duration // when the state was set, or the close last made progress
@@ -79,6 +86,9 @@ type closer struct {
 	// timeout is how long the Close call that is blocked waits without progress. It
 	// is zero if no call is blocked, or the time has run out.
 	timeout time.Duration
+
+	// ackCheckAt is when that call next asks a fabric.Acknowledger, or zero.
+	ackCheckAt time.Duration
 }
 
 // inUse reports whether the application has not yet called Close or Shutdown.
@@ -139,14 +149,23 @@ func (cl *closer) receiveEnd(h *wire.Header, peerRead uint64) {
 	}
 }
 
-// confirmed reports whether the last frame is known to be in the peer's memory,
-// given how many probes have been answered.
-func (cl *closer) confirmed(answered uint64) bool { return cl.lastFrameSent() && answered >= cl.proof }
+// probed reports whether the probe behind the last frame is among those answered.
+func (cl *closer) probed(answered uint64) bool { return cl.lastFrameSent() && answered >= cl.proof }
 
 // done reports whether nothing is left but to disconnect.
 func (cl *closer) done(answered uint64) bool {
-	return !cl.inUse() && cl.peer == peerClosed ||
-		cl.confirmed(answered) && (cl.state != shutdownSent || cl.peer != peerOpen)
+	return cl.probed(answered) && (cl.state != shutdownSent || cl.peer != peerOpen)
+}
+
+// dropWrite reports whether a Write of n bytes succeeds although the peer has closed.
+// On TCP the first one does, unless the peer left bytes unread, and protocols such as
+// TLS count on that for their last message. written is the total before this one.
+func (cl *closer) dropWrite(n int, written uint64) bool {
+	if cl.state != writable || !cl.peerClosedInOrder() || cl.peerRead != written || cl.droppedWrite > 0 || n > minWindow/2 {
+		return false
+	}
+	cl.droppedWrite = n
+	return true
 }
 
 // noteProgress is called when one of this end's frames is retired, or the peer
@@ -184,7 +203,7 @@ func (cl *closer) timeoutAt() time.Duration {
 // abandonAt is when a closed connection is given up, or zero.
 func (cl *closer) abandonAt() time.Duration {
 	switch {
-	case cl.state >= resetQueued:
+	case cl.state >= resetQueued, cl.closed() && cl.peer == peerClosed:
 		return cl.lastProgress + defaultCloseTimeout
 	case cl.closed():
 		return cl.lastProgress + max(maxLinger, cl.linger)

@@ -26,13 +26,15 @@ func (h *handler) Complete(done []fabric.Completion) {
 		}
 		c.sweepIfUnread()
 	}
-	c.flush()
+	if !c.reads.ready.HasSpinner() || !c.rx.hasBytes() { // or else that Read is about to flush
+		c.flush()
+	}
 }
 
 func (h *handler) NextBuffer() []byte  { return h.rx.nextBuffer() }
 func (h *handler) Flush()              { (*Conn)(h).flush() }
 func (h *handler) Unlocked(f func())   { (*Conn)(h).unlocked(f) }
-func (h *handler) Abort(err error)     { (*Conn)(h).fail(err) }
+func (h *handler) Abort(err error)     { (*Conn)(h).abort(err) }
 func (h *handler) ProbesInFlight() int { return h.prober.inFlight() }
 
 func (c *Conn) complete(done *fabric.Completion) {
@@ -48,15 +50,29 @@ func (c *Conn) complete(done *fabric.Completion) {
 			c.fail(fabric.Failure(syscall.EPROTO, err.Error()))
 		}
 	case idFrame:
-		c.tx.retire(done.ID)
-		c.closer.noteProgress(false, c.engine.clock)
-		c.writes.ready.Wake()
+		c.frameSent(done.ID)
 	case idProbe:
-		c.prober.answered++
-		c.prober.nudgeAt = 0
+		c.prober.noteAnswer()
+		if c.closer.probed(c.prober.answered) {
+			c.closer.arrived = true
+			c.changed.Wake()
+		}
 		c.schedule()
 	case idOneSided:
 		c.memory.Complete(done.ID)
+	}
+}
+
+// frameSent handles the completion of a frame, and of all before it.
+func (c *Conn) frameSent(id uint64) {
+	c.tx.retire(id)
+	c.writes.ready.Wake()
+	switch {
+	case !c.closer.lastFrameSent() || c.tx.retired < c.tx.sealed:
+		c.closer.noteProgress(false, c.engine.clock)
+	case c.info.SendsProveArrival():
+		c.closer.arrived = true
+		c.changed.Wake()
 	}
 }
 
@@ -124,7 +140,6 @@ func (c *Conn) receiveControl(h *wire.Header, body []byte) error {
 	switch h.Type {
 	case wire.Open:
 		c.life.opened, c.life.openBy = true, 0
-		c.ep.FirstArrival()
 		c.changed.Wake()
 	case wire.Fin:
 		if c.rx.ended {
@@ -153,6 +168,7 @@ func (c *Conn) receiveEnd(h *wire.Header, peerRead uint64) error {
 		return nil
 	}
 	c.rx.ended = true
+	c.schedule()
 	if c.memory != nil {
 		if c.memory.Stop(syscall.EPIPE); c.closer.peer == peerShutDown {
 			c.memory.PeerIsIdle()

@@ -9,6 +9,11 @@
 //
 //	Write ─▶ sender ─▶ batch ─ flush ─▶ device
 //	Read ◀─ receiver ◀─ complete ◀─ poller ◀─ device
+//
+// Some of RDMA's words: to post is to hand the device a work request. A completion is
+// its report that one has ended, which a send yields only if it is signalled. An inline
+// send is copied while it is posted, and any other is read from its buffer later. When
+// a connection breaks, the device flushes the outstanding requests: it fails them all.
 package stream
 
 import (
@@ -122,7 +127,7 @@ func (e *Engine) newConn(ep fabric.Endpoint, cfg Config, dialer bool) (*Conn, er
 			free: cutSlots(r.freeRecv[:0], r.recvSlots[:cfg.Slots], block, key, cfg.SlotSize),
 		},
 		posted: fifo.Over(r.posted[:]),
-		size:   ringSize{grownRings: &e.grownRings, clock: e.clock, smallSlots: cfg.Slots, slots: cfg.Slots, mayGrow: dialer},
+		size:   ringSize{grownRings: &e.grownRings, clock: e.clock, smallSlots: cfg.Slots, mayGrow: dialer},
 		batch:  &c.batch, tag: c.member.Tag(), window: uint64(cfg.Window), limit: uint64(cfg.Window),
 	}
 	c.closer.linger = -1

@@ -12,10 +12,15 @@ import (
 // bulk passes through no buffer. The other side may block for as long as it likes,
 // so a slot on loan belongs to neither ring and holds up no frame.
 //
-// Pieces that would fit a small slot go through ordinary memory. Copying them
-// costs next to nothing, and an idle copy then holds no registered memory.
+// Short pieces go through ordinary memory, where copying them costs little.
 
-const copySize = largeSlot - wire.HeaderSize
+const (
+	copySize = largeSlot - wire.HeaderSize
+
+	// bulkRead is how much a Read must yield for the next one to get a slot. A source
+	// with less than that has probably run dry, and the next Read may block for long.
+	bulkRead = copySize / 4
+)
 
 var copyBuffers = sync.Pool{New: func() any { return new([copySize]byte) }}
 
@@ -31,7 +36,7 @@ func (c *Conn) CopyFrom(r io.Reader) (total int64, readErr, writeErr error) {
 		} else {
 			read, written, readErr, writeErr = c.readIntoBuffer(r)
 		}
-		total, bulk = total+int64(written), read > smallSlot
+		total, bulk = total+int64(written), read >= bulkRead
 	}
 	if writeErr != nil || readErr == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
 		readErr = nil
@@ -77,8 +82,8 @@ func (c *Conn) endLoan(s *slot) {
 	if s != nil {
 		c.lender.giveBack(s)
 	}
-	if c.life.loans--; c.phase == finished {
-		c.changed.Wake()
+	if c.life.loans--; c.life.loans == 0 && c.life.closeAfterLoans {
+		go c.closeEndpoint()
 	}
 }
 

@@ -24,12 +24,12 @@ type lifetime struct {
 	startedAt   time.Duration // when frames began to flow
 
 	cause     error         // why the transport ended; nil if it has not, or this end ended it
-	reported  bool          // a caller has been told the cause
 	drainDone bool          // nothing more can arrive, and finishDraining has been started
 	drainBy   time.Duration // when the phase draining ends
 
-	users int // goroutines that use the endpoint or its buffers without the lock
-	loans int // large slots that the other side of a copy has
+	users           int  // goroutines that use the endpoint or its buffers without the lock
+	loans           int  // large slots that the other side of a copy has
+	closeAfterLoans bool // the last of those to come back closes the endpoint
 }
 
 // transportDown is called by the transport when the connection has ended.
@@ -70,18 +70,29 @@ func (c *Conn) finishDraining() {
 	c.finish()
 }
 
-// fail ends the connection now, for the given reason.
+// abort ends a connection that this end has given up on. The device is stopped first
+// and the queue drained after that, since whatever the device has confirmed to the
+// peer must still reach Read.
+func (c *Conn) abort(err error) {
+	if c.phase < draining {
+		go func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if c.phase != finished {
+				c.unlocked(func() { c.ep.Abort(err) })
+			}
+		}()
+	}
+	c.down(err, false)
+}
+
+// fail ends the connection now. It is for when nobody will read what may still
+// arrive, or the peer is at fault.
 func (c *Conn) fail(err error) {
 	if c.phase != finished {
 		c.life.cause = err
 		c.finish()
 	}
-}
-
-// report returns the error of a finished connection.
-func (c *Conn) report() error {
-	c.life.reported = true
-	return c.life.cause
 }
 
 // finish stops all use of the transport. Bytes that have arrived stay readable.
@@ -109,10 +120,10 @@ func (c *Conn) finish() {
 // release gives back the endpoint and all registered memory, which may block.
 func (c *Conn) release() {
 	c.mu.Lock()
-	c.awaitZero(&c.life.users)
+	c.awaitNoUsers()
 	// Before it is established, Dial returns the error or the listener logs it.
 	abnormal := c.life.established && c.life.cause != nil &&
-		!c.closer.peerClosedInOrder() && !c.closer.confirmed(c.prober.answered)
+		!c.closer.peerClosedInOrder() && !c.closer.arrived && c.closer.state != resetSent
 	c.mu.Unlock()
 	if abnormal {
 		c.logFailure()
@@ -121,7 +132,7 @@ func (c *Conn) release() {
 	c.engine.releases.do(host, c.ep.Stop)
 
 	c.mu.Lock()
-	c.awaitZero(&c.life.users)
+	c.awaitNoUsers()
 	c.freeBuffers()
 	unpin := func() {}
 	if c.memory != nil {
@@ -131,15 +142,21 @@ func (c *Conn) release() {
 	c.engine.releases.do(host, unpin)
 
 	c.mu.Lock()
-	c.awaitZero(&c.life.loans)
+	onLoan := c.life.loans > 0
+	c.life.closeAfterLoans = onLoan
 	c.mu.Unlock()
-	c.engine.releases.do(host, c.ep.Close)
+	if !onLoan {
+		c.closeEndpoint()
+	}
+}
+
+func (c *Conn) closeEndpoint() {
+	c.engine.releases.do(c.info.Remote.Addr(), c.ep.Close)
 	metrics.open.Add(-1)
 }
 
-// awaitZero waits until a count in c.life has fallen to zero.
-func (c *Conn) awaitZero(count *int) {
-	for *count > 0 {
+func (c *Conn) awaitNoUsers() {
+	for c.life.users > 0 {
 		c.awaitChange(context.Background())
 	}
 }

@@ -4,17 +4,26 @@ import "github.com/rdmanet/rdmanet/internal/wire"
 
 // This file decides what is sent next, and hands it to the device.
 
+// maxPosts bounds one flush. Where Post itself completes work, a long transfer could
+// otherwise keep the lock until its end.
+const maxPosts = 16
+
 // flush posts everything that is due and can be sent.
 func (c *Conn) flush() {
-	for again := true; again && c.phase == connected; {
-		c.compose()
-		again = (len(c.batch.Sends) > 0 || len(c.batch.Recvs) > 0) && c.post()
+	for posts := 1; c.phase == connected; posts++ {
+		if c.compose(); len(c.batch.Sends)+len(c.batch.Recvs) == 0 || !c.post() {
+			break
+		}
+		if posts == maxPosts {
+			c.sweepSoon() // which flushes again
+			break
+		}
 	}
 	if c.phase == connected && c.closer.done(c.prober.answered) {
 		c.engine.silentHosts.forget(c.info.Remote.Addr())
 		c.finish()
 	}
-	c.member.Watch(c.tx.holding) // the peer's answer must send what is held
+	c.member.Watch(c.tx.holding && c.phase != finished) // the peer's answer must send what is held
 }
 
 // post hands the batch to the device, and reports whether that has freed something
@@ -35,7 +44,7 @@ func (c *Conn) post() (again bool) {
 		again = true
 	}
 	if b.Done = b.Done[:0]; err != nil {
-		c.down(err, false)
+		c.abort(err)
 	}
 	return again
 }
@@ -55,6 +64,9 @@ func (c *Conn) compose() {
 		}
 	}
 	if c.prober.wanted && c.prober.post(&c.batch, c.info.ReadDepth-c.oneSidedReads(), c.engine.clock) {
+		if !c.tx.isOpen() {
+			c.prober.cover(c.tx.written)
+		}
 		c.schedule()
 	}
 	if c.memory != nil {

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
 
@@ -12,7 +11,7 @@ import (
 // hello returns this end's offer, which grants the receives posted so far.
 func (c *Conn) hello() wire.Hello {
 	h := wire.Hello{
-		Version: wire.Version, Soft: c.info.Soft, Beacon: c.info.ProbeTarget,
+		Version: wire.Version, Soft: c.info.Soft, Beacon: c.info.ProbeTarget, ReadDepth: c.info.ReadDepth,
 		Slots: c.rx.ungranted, SlotSize: c.cfg.SlotSize, Limit: c.cfg.Window,
 	}
 	c.rx.ungranted = 0
@@ -27,9 +26,10 @@ func (c *Conn) hello() wire.Hello {
 
 // handshake posts the first receives and sends hello.
 func (c *Conn) handshake(ctx context.Context, hello wire.Hello) (reply []byte, err error) {
-	if c.post(); c.phase != connecting {
-		return nil, cmp.Or(c.life.cause, fabric.ErrDisconnected)
+	if err := c.ep.Post(&c.batch); err != nil {
+		return nil, err
 	}
+	c.batch.Recvs = c.batch.Recvs[:0]
 	c.unlocked(func() { reply, err = c.ep.Handshake(ctx, hello.Marshal(), c.transportDown) })
 	c.info = c.ep.Info()
 	return reply, err
@@ -39,6 +39,9 @@ func (c *Conn) handshake(ctx context.Context, hello wire.Hello) (reply []byte, e
 func (c *Conn) agree(ours, theirs wire.Hello) (err error) {
 	c.tx.credit.add(theirs.Slots, theirs.SlotSize)
 	c.tx.credit.limit = uint64(theirs.Limit)
+	if ep, ok := c.ep.(fabric.ReadDepthNegotiator); ok {
+		c.info.ReadDepth = ep.PeerReadDepth(theirs.ReadDepth)
+	}
 
 	p := &c.prober
 	if p.request, err = c.ep.Probe(theirs.Beacon); err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +29,23 @@ func newBubbleEngine(t fabric.Transport) *Engine {
 	e := NewEngine(t)
 	e.yield = runtime.Gosched
 	return e
+}
+
+// A freezer stops the timers of the engines that it has been given.
+type freezer struct{ thawed atomic.Pointer[chan struct{}] }
+
+func (f *freezer) control(e *Engine) {
+	e.sweeper.beforeRun = func() {
+		if thawed := f.thawed.Load(); thawed != nil {
+			<-*thawed
+		}
+	}
+}
+
+func (f *freezer) freeze() (thaw func()) {
+	thawed := make(chan struct{})
+	f.thawed.Store(&thawed)
+	return func() { close(thawed) }
 }
 
 // inRig runs test in virtual time, on a network that moves by itself, and then checks that nothing is left over.

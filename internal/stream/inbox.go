@@ -62,7 +62,7 @@ func (in *inbox) countRead(n int) {
 // takeLargeSlot marks the oldest unread bytes as read and hands over their slot, if
 // they lie in a large one. Otherwise it returns nil.
 func (in *inbox) takeLargeSlot() *slot {
-	if in.spill.Len() > 0 || !(*in.arrivals.At(0)).large {
+	if in.spill.Len() > 0 || !(*in.arrivals.At(0)).isLarge() {
 		return nil
 	}
 	s := in.arrivals.Pop()

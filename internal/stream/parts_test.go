@@ -76,7 +76,7 @@ func TestSenderRetiresAcrossTheWrapOfItsIDs(t *testing.T) {
 func newTestReceiver(largeSlots int) *receiver {
 	rx := &receiver{
 		inbox: inbox{lender: &lender{pool: &heapPool{largeSlots}}, free: cutSlots(nil, make([]slot, recvSlots), make([]byte, fabric.RingSize), 1, smallSlot)},
-		size:  ringSize{grownRings: new(atomic.Int32), clock: clock{time.Now()}, smallSlots: recvSlots, slots: recvSlots, mayGrow: true},
+		size:  ringSize{grownRings: new(atomic.Int32), clock: clock{time.Now()}, smallSlots: recvSlots, mayGrow: true},
 		batch: new(fabric.Batch), window: minWindow,
 	}
 	rx.addCredit(new(wire.Header))
@@ -106,6 +106,30 @@ func TestReceiverGrantsAgainWhetherOrNotAnyoneReads(t *testing.T) {
 	due := rx.grantDue()
 	if rx.addCredit(&h); !due || h.Slots != recvSlots-1 || !bytes.Equal(rx.peek(), source[:150]) {
 		t.Errorf("due %v, granted %d slots, and kept %d bytes", due, h.Slots, len(rx.peek()))
+	}
+}
+
+func TestRingKeepsItsSmallSlotsWhileThePoolIsEmpty(t *testing.T) {
+	rx := newTestReceiver(0)
+	pass := func() {
+		for range 4 * recvSlots {
+			rx.arrive(t, source[:1])
+			rx.size.noteBulk(false)
+			rx.dropAll()
+			rx.addCredit(new(wire.Header))
+		}
+	}
+	pass()
+	for rx.posted.Len() > 1 {
+		rx.arrive(t, source[:1])
+	}
+	rx.dropAll()
+	if rx.addCredit(new(wire.Header)); !rx.size.grown || rx.ringBytes() != recvSlots*smallSlot {
+		t.Errorf("grown is %v, and the ring has %d bytes", rx.size.grown, rx.ringBytes())
+	}
+	rx.lender.pool.(*heapPool).left = maxLargeSlots
+	if pass(); rx.ringBytes() < minLargeSlots/2*largeSlot {
+		t.Errorf("with large slots to be had, the ring has %d bytes", rx.ringBytes())
 	}
 }
 

@@ -29,6 +29,10 @@ type prober struct {
 	sent, answered uint64
 	sentAt         time.Duration // of the oldest probe in flight
 
+	// The stream's first confirmed bytes are known to have arrived. That will rise to
+	// covered once the probe with the number coveredBy has been answered.
+	confirmed, covered, coveredBy uint64
+
 	nudgeAt, nudgeGap time.Duration // zero once the acceptor has been heard
 }
 
@@ -54,6 +58,16 @@ func (p *prober) post(b *fabric.Batch, readsAllowed int, clock clock) bool {
 	p.sent++
 	b.Sends = append(b.Sends, p.request)
 	return true
+}
+
+// cover notes that the probe just posted follows that many stream bytes.
+func (p *prober) cover(bytes uint64) { p.covered, p.coveredBy = bytes, p.sent }
+
+func (p *prober) noteAnswer() {
+	if p.answered++; p.answered == p.coveredBy {
+		p.confirmed = p.covered
+	}
+	p.nudgeAt = 0
 }
 
 func (p *prober) startNudging(now time.Duration) { p.nudgeGap, p.nudgeAt = firstNudge, now+firstNudge }

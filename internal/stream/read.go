@@ -57,7 +57,7 @@ func (c *Conn) awaitBytes() error {
 		case c.rx.ended:
 			return io.EOF
 		case c.phase == finished:
-			return c.report()
+			return c.life.cause
 		}
 		c.rx.size.readerWaited = true
 		c.tx.holding = false // what this call waits for may be the reply to those bytes

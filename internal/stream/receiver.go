@@ -91,14 +91,14 @@ func (rx *receiver) takeFromFrame(p []byte) bool {
 }
 
 // room is how many slots could be granted now.
-func (rx *receiver) room() int { return rx.size.slots - rx.posted.Len() - rx.arrivals.Len() }
+func (rx *receiver) room() int { return rx.size.slots() - rx.posted.Len() - rx.arrivals.Len() }
 
 // worthGranting reports whether there is room for a grant of a useful size. At
 // two slots or more, frames of grants cannot keep each other going.
-func (rx *receiver) worthGranting() bool { return rx.room() >= max(2, rx.size.slots*3>>3) }
+func (rx *receiver) worthGranting() bool { return rx.room() >= max(2, rx.size.slots()*3>>3) }
 
 // peerShort reports whether the peer has used half of its slots.
-func (rx *receiver) peerShort() bool { return rx.posted.Len() <= rx.size.slots>>1 }
+func (rx *receiver) peerShort() bool { return rx.posted.Len() <= rx.size.slots()>>1 }
 
 // grantDue reports whether slots should be granted even without a frame to ride on.
 func (rx *receiver) grantDue() bool { return rx.peerShort() && rx.worthGranting() }
@@ -116,7 +116,7 @@ func (rx *receiver) limitRunsLow(consumed uint64) bool {
 
 func (rx *receiver) currentWindow() uint64 {
 	if rx.size.grown {
-		return rx.window * uint64(rx.size.slots) / (minLargeSlots / 2)
+		return rx.window * uint64(rx.size.largeSlots) / (minLargeSlots / 2)
 	}
 	return rx.window
 }
@@ -127,11 +127,11 @@ func (rx *receiver) refill() bool {
 	if rx.ungranted > 0 || !rx.worthGranting() {
 		return rx.ungranted > 0
 	}
-	room := rx.room()
 	if rx.size.grown {
-		rx.postLarge(room)
+		rx.postLarge(min(rx.room(), rx.size.largeSlots))
+		rx.size.poolEmpty = rx.ungranted == 0
 	}
-	if n := min(room, len(rx.free)); rx.ungranted == 0 && n >= 2 {
+	if n := min(rx.room(), len(rx.free)); rx.ungranted == 0 && n >= 2 {
 		for range n {
 			rx.post(rx.free.pop())
 		}

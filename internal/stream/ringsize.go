@@ -27,13 +27,22 @@ type ringSize struct {
 	clock      clock
 	smallSlots int
 
-	slots   int  // that the ring should have
-	grown   bool // they should be large
-	mayGrow bool // an application has the connection
+	grown      bool // the slots should be large
+	largeSlots int  // how many of those
+	poolEmpty  bool // the last grant found none, and fell back on small slots
+	mayGrow    bool // an application has the connection
 
 	bulkFrames   int           // that would fill a small slot, in this period
 	periodEnd    time.Duration // of the period
 	readerWaited bool          // since the peer last said that it had waited for a slot
+}
+
+// slots is how many slots the ring should have.
+func (r *ringSize) slots() int {
+	if r.grown && !r.poolEmpty {
+		return r.largeSlots
+	}
+	return r.smallSlots
 }
 
 // noteBulk counts a frame that would fill a small slot, and reports whether that
@@ -44,7 +53,7 @@ func (r *ringSize) noteBulk(senderWaited bool) (grew bool) {
 		// If each end has waited for the other, the ring is shorter than the link.
 		if senderWaited && r.readerWaited {
 			share := sharedSlots / int(r.grownRings.Load())
-			r.slots = max(minLargeSlots, min(2*r.slots, maxLargeSlots, share))
+			r.largeSlots = max(minLargeSlots, min(2*r.largeSlots, maxLargeSlots, share))
 			r.readerWaited = false
 		}
 		return false
@@ -57,7 +66,7 @@ func (r *ringSize) noteBulk(senderWaited bool) (grew bool) {
 		return false
 	}
 	r.bulkFrames, r.periodEnd = 0, now+sizePeriod
-	r.grown, r.readerWaited, r.slots = true, false, minLargeSlots
+	r.grown, r.poolEmpty, r.readerWaited, r.largeSlots = true, false, false, minLargeSlots
 	r.grownRings.Add(1)
 	return true
 }
@@ -82,7 +91,7 @@ func (r *ringSize) endPeriod(now time.Duration) (shrunk bool) {
 
 func (r *ringSize) shrink() {
 	if r.grown {
-		r.grown, r.slots = false, r.smallSlots
+		r.grown = false
 		r.grownRings.Add(-1)
 	}
 }

@@ -216,8 +216,10 @@ func (tx *sender) seal(h *wire.Header) {
 		tx.unsignalledBuffers++
 	}
 	tx.unsignalled++
-	// A large slot must come back even if no frame follows.
-	signal := f.large && !inline || tx.unsignalled == signalEvery || tx.unsignalledBuffers == signalBuffers
+	// A large slot must come back even if no frame follows, and the completion of
+	// Close may be the only proof of it.
+	signal := f.isLarge() && !inline || h.Type == wire.Close ||
+		tx.unsignalled == signalEvery || tx.unsignalledBuffers == signalBuffers
 	if signal {
 		tx.unsignalled, tx.unsignalledBuffers = 0, 0
 	}

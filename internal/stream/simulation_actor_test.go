@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing/synctest"
@@ -32,6 +33,7 @@ type actor struct {
 	writing, reading, closing, sharing bool
 	written, read                      int
 	sawEOF, closedWrite, closedRead    bool
+	keptReading                        bool // until Read failed by itself
 	ended                              ending
 	endErr                             error
 }
@@ -63,6 +65,19 @@ func (w *world) act(mostSize int, endsEarly bool) {
 		w.write(a, size, pick(w.rng, 1, 1, 12))
 	case n < 500:
 		w.read(a, pick(w.rng, size, mostSize))
+	case n < 502:
+		if !w.visiting && !a.sharing && !a.peer.sharing { // whose calls have time limits
+			w.pausedOnce = true
+			w.pause(slices.Index(w.ends[:], a), func() {
+				if w.separate {
+					w.write(a.peer, size, 1)
+					w.aside(synctest.Wait)
+					if endsEarly {
+						w.end(a.peer, closed)
+					}
+				}
+			})
+		}
 	case n < 515:
 		w.visit()
 	case n < 580:
@@ -102,6 +117,11 @@ func (w *world) act(mostSize int, endsEarly bool) {
 // excused reports whether the connection may have been lost.
 func (w *world) excused(a *actor) bool { return w.damaged.Load() || a.peer.ended == reset }
 
+// explained reports whether err is what a fault or a reset gives.
+func (w *world) explained(a *actor, err error) bool {
+	return w.damaged.Load() && errors.Is(err, errInjected) || w.excused(a) && errors.Is(err, syscall.ECONNRESET)
+}
+
 func writeWhole(c *Conn, p []byte) (int64, error) {
 	n, err := c.Write(p)
 	return int64(n), err
@@ -133,7 +153,7 @@ func (w *world) write(a *actor, size, times int) {
 			switch {
 			case err == nil && int(n) == size:
 				continue
-			case errors.Is(err, os.ErrDeadlineExceeded), err != nil && w.excused(a):
+			case errors.Is(err, os.ErrDeadlineExceeded), w.explained(a, err):
 			case errors.Is(err, net.ErrClosed) && a.ended != stillOpen:
 			case errors.Is(err, syscall.EPIPE) && (a.closedWrite || a.peer.ended != stillOpen):
 			default:
@@ -190,7 +210,7 @@ func (w *world) readOnce(a *actor, read func() (int, error)) bool {
 	case errors.Is(err, io.EOF) && a.closedRead:
 	case errors.Is(err, io.EOF) && (a.peer.closedWrite || a.peer.ended == closed || a.peer.ended == shutDown):
 		a.sawEOF = true
-	case errors.Is(err, os.ErrDeadlineExceeded), err != nil && !errors.Is(err, io.EOF) && w.excused(a):
+	case errors.Is(err, os.ErrDeadlineExceeded), w.explained(a, err):
 	case errors.Is(err, net.ErrClosed) && a.ended != stillOpen:
 	default:
 		w.failf("Read = %d, %v", n, err)

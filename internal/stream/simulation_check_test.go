@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"errors"
 	"testing/synctest"
 	"time"
 
@@ -76,6 +77,9 @@ func (w *world) finish() {
 	}
 	w.until("the end of the streams", func(*actor) bool { return done[0] && done[1] })
 	for _, a := range w.ends {
+		a.keptReading = a.ended == stillOpen && !a.closedRead
+	}
+	for _, a := range w.ends {
 		w.end(a, pick(w.rng, closed, shutDown))
 		w.aside(synctest.Wait)
 	}
@@ -88,7 +92,12 @@ func (w *world) finish() {
 			w.failf("EOF after %d of %d bytes", a.read, a.peer.written)
 		case a.ended == shutDown && a.endErr == nil && !allRead:
 			w.failf("Shutdown succeeded with %d of %d bytes read", a.peer.read, a.written)
-		case a.endErr != nil && !w.excused(a) && (a.ended != shutDown || allRead):
+		case a.ended == closed && a.endErr == nil && a.peer.keptReading && !allRead:
+			w.failf("Close succeeded, and the peer got %d of %d bytes", a.peer.read, a.written)
+		case a.ended == closed && a.endErr == nil && a.peer.keptReading && w.damaged.Load():
+			w.cover.confirmedDespiteFault++
+		case errors.Is(a.endErr, ErrUnconfirmed) && w.pausedOnce: // a stopped peer grants no slot for Close
+		case a.endErr != nil && !w.explained(a, a.endErr) && (a.ended != shutDown || allRead):
 			w.failf("closing: %v", a.endErr)
 		}
 	}

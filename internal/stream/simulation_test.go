@@ -34,13 +34,13 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("%d seeds: %+v", *seeds, total)
 	if *seeds >= 1000 && min(total.grown, total.shrunk, total.held, total.lastSlot, total.limited, total.spilled, total.remote,
-		total.spinning, total.visitors, total.lent) == 0 {
+		total.spinning, total.visitors, total.lent, total.paused, total.confirmedDespiteFault) == 0 {
 		t.Errorf("some corner was never reached: %+v", total)
 	}
 }
 
 // coverage counts how often the corners were reached.
-type coverage struct{ grown, shrunk, held, lastSlot, limited, spilled, remote, spinning, visitors, lent int }
+type coverage struct{ grown, shrunk, held, lastSlot, limited, spilled, remote, spinning, visitors, lent, paused, confirmedDespiteFault int }
 
 var errInjected = fabric.Failure(syscall.EIO, "injected")
 
@@ -56,6 +56,11 @@ type world struct {
 	dialer   *Engine
 	listener *Listener
 	visiting bool // a short connection is under way
+
+	// The dialers and the acceptors are two processes if separate is set, and else one.
+	separate   bool
+	pausedOnce bool
+	freezers   [2]freezer
 
 	spinners atomic.Int32 // that are between two polls
 
@@ -86,7 +91,7 @@ func pick[T any](rng *rand.Rand, from ...T) T { return from[rng.IntN(len(from))]
 
 func (w *world) failf(format string, args ...any) {
 	// A failed run leaves goroutines blocked, which would hide the message.
-	panic(fmt.Sprintf("simulation, -first-seed %d -seeds 1: %s", w.seed, fmt.Sprintf(format, args...)))
+	panic(fmt.Sprintf("simulation, -first-seed %d -seeds 1: %s; violations: %v", w.seed, fmt.Sprintf(format, args...), w.net.Violations()))
 }
 
 func simulate(t *testing.T, seed uint64, cover *coverage) {
@@ -94,10 +99,11 @@ func simulate(t *testing.T, seed uint64, cover *coverage) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.faulty = w.rng.IntN(4) == 0
+	w.separate = w.rng.IntN(2) == 0
 	faults, scarcity := rand.New(rand.NewPCG(seed, 1)), pick(w.rng, 0, 0, 3, 9)
 	w.net = sim.New(sim.Config{
 		Mode: sim.Manual, MaxInline: pick(w.rng, 0, 24, 80, 512), ReadDepth: pick(w.rng, 1, 2, 16),
-		Queues: pick(w.rng, 1, 2), ReadsNeedRemoteWrite: seed%2 == 0, ProbeTargets: seed%3 == 0,
+		SeparateQueues: w.separate, ReadsNeedRemoteWrite: seed%2 == 0, ProbeTargets: seed%3 == 0,
 		EarlyInterrupt: func() bool { return faults.IntN(8) == 0 },
 		Fault: func(call sim.Call) error {
 			if call == sim.CallTryGet && faults.IntN(10) < scarcity {
@@ -125,6 +131,11 @@ func simulate(t *testing.T, seed uint64, cover *coverage) {
 	if usage := w.net.Usage(); usage != (sim.Usage{}) {
 		w.failf("left over: %+v", usage)
 	}
+	for _, a := range w.ends {
+		if a != nil && a.member.Waiters() != 0 {
+			w.failf("the poller counts %d waiters", a.member.Waiters())
+		}
+	}
 }
 
 func (w *world) config(remoteMemory bool) Config {
@@ -139,8 +150,9 @@ func (w *world) config(remoteMemory bool) Config {
 // spinStep is the virtual time between two polls of a spin.
 const spinStep = 20 * time.Microsecond
 
-func (w *world) newEngine() *Engine {
+func (w *world) newEngine(side int) *Engine {
 	e := NewEngine(w.net)
+	w.freezerOf(side).control(e)
 	e.yield = func() {
 		w.spinners.Add(1)
 		defer w.spinners.Add(-1)
@@ -149,17 +161,50 @@ func (w *world) newEngine() *Engine {
 	return e
 }
 
+func (w *world) freezerOf(side int) *freezer {
+	if w.separate {
+		return &w.freezers[side]
+	}
+	return &w.freezers[0]
+}
+
+// pause stops the process of the dialer, side 0, or of the acceptor, for longer than
+// any of its timers but the last. Meanwhile it calls f, and the network runs. The
+// timers then fire before any completion has been looked at.
+func (w *world) pause(side int, f func()) {
+	resume, thaw := w.net.Pause(side == 0), w.freezerOf(side).freeze()
+	f()
+	w.pass(2 * drainGrace)
+	w.skip(openTimeout + time.Second)
+	resume()
+	thaw()
+	w.aside(synctest.Wait)
+	w.cover.paused++
+}
+
+// skip is pass in steps that are too long for a connection that is ending.
+func (w *world) skip(d time.Duration) {
+	for ; d > 0; d -= time.Second {
+		w.sleep(time.Second)
+		w.drain()
+	}
+}
+
 func (w *world) connect() bool {
 	remoteMemory := w.rng.IntN(8) == 0
-	l, err := w.newEngine().Listen(netip.AddrPortFrom(sim.Host, 0), ListenConfig{Backlog: 1, Config: w.config(remoteMemory)})
+	l, err := w.newEngine(1).Listen(netip.AddrPortFrom(sim.Host, 0), ListenConfig{Backlog: 1, Config: w.config(remoteMemory)})
 	if err != nil {
 		w.failf("Listen: %v", err)
 	}
-	w.dialer, w.listener = w.newEngine(), l
+	w.dialer, w.listener = w.newEngine(0), l
 	var conns [2]*Conn
 	if pending, err := w.dialer.Dial(w.t.Context(), netip.AddrPort{}, l.Addr(), w.config(remoteMemory)); err == nil {
 		w.aside(synctest.Wait)
-		conns[0] = pending.Open()
+		if w.rng.IntN(16) == 0 {
+			w.pause(1, func() { conns[0] = pending.Open() })
+		} else {
+			conns[0] = pending.Open()
+		}
 	}
 	w.drain()
 	if len(l.ready) > 0 {
@@ -197,8 +242,8 @@ func (w *world) drain() {
 			w.failf("the network never falls silent")
 		}
 	}
-	if violations := w.net.Violations(); len(violations) > 0 {
-		w.failf("%v", violations)
+	if len(w.net.Violations()) > 0 {
+		w.failf("a device would not allow that")
 	}
 }
 

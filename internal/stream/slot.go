@@ -7,11 +7,12 @@ import "github.com/rdmanet/rdmanet/internal/fabric"
 type slot struct {
 	buf      []byte
 	key      uint32
-	large    bool
+	block    []byte // of a large slot: the pool's, which ends with buf
 	serial   uint64 // of a frame in flight
 	from, to int    // of an arrival: the bytes that are still unread
 }
 
+func (s *slot) isLarge() bool  { return s.block != nil }
 func (s *slot) unread() []byte { return s.buf[s.from:s.to] }
 
 // cutSlots cuts small slots of the given size from the start of block, one for each
@@ -46,23 +47,24 @@ func (l *lender) borrow() *slot {
 		return nil
 	}
 	if len(l.spare) == 0 {
-		l.spare = append(l.spare, &slot{large: true})
+		l.spare = append(l.spare, new(slot))
 	}
 	s := l.spare.pop()
-	s.buf, s.key = buf[:largeSlot], key
+	// The body then starts on a cache line, which makes copying it faster.
+	s.block, s.buf, s.key = buf, buf[len(buf)-largeSlot:], key
 	return s
 }
 
 // giveBack returns a large slot to the pool.
 func (l *lender) giveBack(s *slot) {
-	l.pool.Put(s.buf)
-	s.buf = nil
+	l.pool.Put(s.block)
+	s.block, s.buf = nil, nil
 	l.spare = append(l.spare, s)
 }
 
 // free returns a large slot to the pool, and a small one to its stack.
 func (l *lender) free(s *slot, small *slotStack) {
-	if s.large {
+	if s.isLarge() {
 		l.giveBack(s)
 	} else {
 		*small = append(*small, s)

@@ -12,6 +12,8 @@ const sweepEvery = time.Millisecond
 // an engine's connections on one goroutine. That runs only while the list has
 // entries. The zero value is ready.
 type sweeper struct {
+	beforeRun func() // only tests set it, to stand for a process that is stopped
+
 	mu        sync.Mutex // guards the rest; taken after a connection's
 	list      []sweepable
 	spare     []sweepable // the last sweep's list, for reuse
@@ -39,6 +41,9 @@ func (w *sweeper) schedule() {
 }
 
 func (w *sweeper) run() {
+	if w.beforeRun != nil {
+		w.beforeRun()
+	}
 	w.mu.Lock()
 	list := w.list
 	w.list, w.spare = w.spare, nil

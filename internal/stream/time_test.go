@@ -34,7 +34,7 @@ func TestKeepAliveFindsASilentPeer(t *testing.T) {
 					t.Errorf("%v looks like a deadline", err)
 				}
 			})
-			r.must(a.Close())
+			r.must(a.Close()) // the probes have confirmed all that was written
 			time.Sleep(5 * time.Second)
 			if failures := ReadMetrics().Failures - before.Failures; failures != 2 || logs.Len() != 2 {
 				t.Errorf("%d failures counted, and logged: %v", failures, logs.All())

@@ -11,11 +11,21 @@ import (
 // This file holds all that happens to a connection because time passes. Times are
 // on the engine's clock, and zero means never.
 
+// A timer that is more than maxLateness late shows that this process has not been
+// running. The peer is not to blame for that, and gets the time back, up to maxGrace.
+const (
+	maxLateness = 50 * time.Millisecond
+	maxGrace    = time.Second
+)
+
 // A connTimer is the one timer that a connection's slow work shares. It only hands
 // the connection to the sweeper, so that one goroutine does the work of all.
 type connTimer struct {
 	timer *time.Timer
 	at    time.Duration
+
+	// graceUntil is the earliest time at which the connection gives up on anything.
+	graceUntil time.Duration
 
 	listed bool // the sweeper has the connection in its list
 }
@@ -39,7 +49,10 @@ type sweptConn Conn
 
 func (s *sweptConn) sweep() {
 	c := (*Conn)(s)
-	c.mu.Lock()
+	if !c.mu.TryLock() { // one connection must not keep the sweeper from the others
+		c.engine.sweeper.add(s)
+		return
+	}
 	defer c.unlock()
 	c.timer.listed = false
 	if c.phase == finished {
@@ -48,6 +61,9 @@ func (s *sweptConn) sweep() {
 	c.rx.sweep(c.reads.active > 0)
 	c.sweepIfUnread()
 	if now := c.now(); isDue(c.timer.at, now) {
+		if late := now - c.timer.at; late > maxLateness {
+			c.timer.graceUntil = now + min(late, maxGrace)
+		}
 		c.timer.at = 0
 		c.expire(now)
 		c.schedule()
@@ -72,51 +88,59 @@ func (c *Conn) lastHeard() time.Duration {
 }
 
 // giveUpAt is the next time at which the connection stops waiting for something.
-func (c *Conn) giveUpAt() time.Duration {
+func (c *Conn) giveUpAt() (at time.Duration) {
 	switch c.phase {
 	case connecting:
-		return c.life.openBy
+		at = c.life.openBy
 	case connected:
-		return earliest(c.prober.deadAt(c.lastHeard()), c.closer.timeoutAt(), c.closer.abandonAt())
+		at = earliest(c.prober.deadAt(c.lastHeard()), c.closer.timeoutAt(), c.closer.abandonAt())
 	case draining:
-		return c.life.drainBy
+		at = c.life.drainBy
 	}
-	return 0
+	if at == 0 {
+		return 0
+	}
+	return max(at, c.timer.graceUntil)
 }
 
 // expire does whatever has come due.
 func (c *Conn) expire(now time.Duration) {
-	// What has been waited for may be lying in the queue, as it is after this
-	// process has been stopped.
-	if isDue(c.giveUpAt(), now) {
-		c.member.Drain()
-	}
-	if c.phase != connected {
-		if c.phase == connecting && isDue(c.life.openBy, now) {
-			c.fail(errNoOpen)
-		} else if isDue(c.life.drainBy, now) {
-			c.finish()
+	if c.phase == connected {
+		if isDue(c.prober.nudgeAt, now) {
+			c.prober.nudge(now)
 		}
-		return
+		if isDue(c.prober.keepAliveAt(c.lastHeard()), now) {
+			c.prober.want()
+		}
+		if isDue(c.rx.size.checkAt(), now) {
+			c.rx.checkSize(now)
+		}
+		if isDue(c.closer.ackCheckAt, now) {
+			c.checkAcknowledged(now)
+		}
+		c.flush()
 	}
-	p := &c.prober
-	if isDue(p.nudgeAt, now) {
-		p.nudge(now)
+	if isDue(c.giveUpAt(), now) {
+		c.member.Drain() // what has been waited for may be lying in the queue
 	}
-	if isDue(p.keepAliveAt(c.lastHeard()), now) {
-		p.want()
+	if isDue(c.giveUpAt(), now) {
+		c.giveUp(now)
 	}
-	if isDue(c.rx.size.checkAt(), now) {
-		c.rx.checkSize(now)
-	}
-	c.flush()
-	if isDue(c.closer.timeoutAt(), now) {
+}
+
+// giveUp ends the waits that have lasted too long.
+func (c *Conn) giveUp(now time.Duration) {
+	switch {
+	case c.phase == connecting:
+		c.abort(errNoOpen)
+	case c.phase == draining:
+		c.finish()
+	case isDue(c.closer.timeoutAt(), now):
 		c.closer.timeout = 0
 		c.changed.Wake()
-	}
-	if isDue(p.deadAt(c.lastHeard()), now) || isDue(c.closer.abandonAt(), now) {
+	default:
 		silence := (now - c.lastHeard()).Round(time.Second)
-		c.fail(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer for %v", silence)))
+		c.abort(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer for %v", silence)))
 	}
 }
 
@@ -124,7 +148,7 @@ func (c *Conn) expire(now time.Duration) {
 func (c *Conn) schedule() {
 	t, next := &c.timer, c.giveUpAt()
 	if c.phase == connected {
-		next = earliest(next, c.prober.nudgeAt, c.prober.keepAliveAt(c.lastHeard()), c.rx.size.checkAt())
+		next = earliest(next, c.prober.nudgeAt, c.prober.keepAliveAt(c.lastHeard()), c.rx.size.checkAt(), c.closer.ackCheckAt)
 	}
 	if next == 0 || t.at != 0 && t.at <= next {
 		return

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"syscall"
@@ -66,6 +67,9 @@ func (c *Conn) admitWriters() {
 // write copies bufs, which have left bytes in all, into frames.
 func (c *Conn) write(bufs [][]byte, left int) (int64, error) {
 	if err := c.writeErr(); err != nil || left == 0 {
+		if errors.Is(err, syscall.EPIPE) && c.closer.dropWrite(left, c.tx.written) {
+			return int64(left), nil
+		}
 		return 0, err
 	}
 	c.noteWrite()
@@ -105,7 +109,7 @@ func (c *Conn) writeErr() error {
 	case c.closer.state != writable, c.closer.peerClosedInOrder():
 		return syscall.EPIPE
 	case c.phase == finished:
-		return c.report()
+		return c.life.cause
 	}
 	return nil
 }
@@ -126,7 +130,7 @@ func (c *Conn) fill(p []byte, left int, small bool) int {
 		return 0
 	}
 	n := c.copyFor(&c.writes, c.tx.reserve(left, small), p)
-	if c.tx.commit(n); n > 0 && c.tx.isFull() && c.phase == connected {
+	if c.tx.commit(n); n > 0 && c.tx.isFull() && c.phase == connected && c.closer.maySend() {
 		c.sendFullFrame()
 	}
 	return n
@@ -135,7 +139,7 @@ func (c *Conn) fill(p []byte, left int, small bool) int {
 // sendFullFrame seals the open frame. If that is large, it goes to the device at
 // once, which can then send it while the next is being filled.
 func (c *Conn) sendFullFrame() {
-	large := c.tx.open.large
+	large := c.tx.open.isLarge()
 	if c.seal(wire.Data, 0); large {
 		c.flush()
 		c.member.Poll() // to get back the slot before it, which is still in the cache

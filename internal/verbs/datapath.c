@@ -111,15 +111,6 @@ static void drain(struct rn_cq *q, struct rn_completion *done, int room, struct 
 	}
 }
 
-// cpu_relax tells the processor that this is a busy wait.
-static void cpu_relax(void) {
-#if defined(__x86_64__) || defined(__i386__)
-	__builtin_ia32_pause();
-#elif defined(__aarch64__)
-	__asm__ volatile("yield");
-#endif
-}
-
 int rn_arm(struct rn_ibv_cq *cq) { return cq->context->req_notify_cq(cq, 0); }
 
 struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done, int room, int retries, uintptr_t expected) {
@@ -138,14 +129,13 @@ struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done
 	for (;;) {
 		for (int i = first; i < first + n; i++)
 			drain(&cqs[i < n ? i : i - n], (struct rn_completion *)done, room, &out);
-		if (out.done > 0 || retries-- <= 0)
+		if (out.done > 0 || n == 0 || (retries -= n) < 0)
 			return out;
 		// A message lands before its completion does, so the two cache misses can overlap.
 		if (expected) {
 			__builtin_prefetch((const char *)expected);
 			__builtin_prefetch((const char *)expected + 64);
 		}
-		cpu_relax();
 	}
 }
 
