@@ -4,7 +4,7 @@ import "time"
 
 // crowdSpin is the loop's limit while several connections are in use. A sleep then
 // costs less, since one wake-up serves them all.
-const crowdSpin = 20 * time.Microsecond
+const crowdSpin = 30 * time.Microsecond
 
 // loop is the background loop. Its caller has set loopRunning.
 func (p *Poller) loop() {
