@@ -127,16 +127,27 @@ func (l *Listener) listenOn(ips []netip.Addr) error {
 
 // add listens on one more address. l.mu is held.
 func (l *Listener) add(ip netip.Addr) error {
-	raw, err := verbs.NewID()
+	id, err := l.newListeningID(netip.AddrPortFrom(ip, l.addr.Port()))
 	if err != nil {
 		return err
+	}
+	l.ids = append(l.ids, id)
+	l.addr = netip.AddrPortFrom(l.addr.Addr(), id.local.Port())
+	return nil
+}
+
+// newListeningID returns an ID that listens on addr, and passes its requests to l.
+func (l *Listener) newListeningID(addr netip.AddrPort) (*ID, error) {
+	raw, err := verbs.NewID()
+	if err != nil {
+		return nil, err
 	}
 	id := newID(raw, l)
 	err = id.call(func() error {
 		if err := cmp.Or(raw.SetOneFamily(), l.opts.apply(raw)); err != nil {
 			return err
 		}
-		if err := id.bind(netip.AddrPortFrom(ip, l.addr.Port())); err != nil {
+		if err := id.bind(addr); err != nil {
 			return err
 		}
 		if l.opts.SkipIWARP && id.device != nil && id.device.IWARP() {
@@ -146,11 +157,10 @@ func (l *Listener) add(ip netip.Addr) error {
 	})
 	if err != nil {
 		id.Close()
-		return err
+		return nil, err
 	}
-	l.ids = append(l.ids, id)
-	l.addr = netip.AddrPortFrom(l.addr.Addr(), id.local.Port())
-	return nil
+	watchSIWListeners()
+	return id, nil
 }
 
 // Addr returns the address given to Listen, with the port that was bound.
@@ -237,6 +247,12 @@ func (l *Listener) shut(err error) (before error) {
 		request.refuse()
 	}
 	return before
+}
+
+// Configure gives a request the TOS and AckTimeout of opts, in place of those of
+// its listener. It must come before Accept.
+func (id *ID) Configure(opts Options) error {
+	return id.call(func() error { return cmp.Or(id.raw.SetTOS(opts.TOS), opts.apply(id.raw)) })
 }
 
 // SameHost reports whether a request comes from this host. It judges by where

@@ -53,9 +53,10 @@ func (d *Dialer) dialAuto(ctx context.Context, t target) (net.Conn, error) {
 	done := make(chan struct{}) // closed once those two are set
 	resolved := make(chan struct{})
 	dialer, headStart := *d, headStart
+	familyDelay := min(fallbackDelay, headStart/2) // so that both families come before TCP
 	go func() {
 		defer close(done)
-		if pending, rdmaErr = dialer.dialEngine(rdmaCtx, t, func() { close(resolved) }); rdmaErr == nil {
+		if pending, rdmaErr = dialer.dialEngine(rdmaCtx, t, familyDelay, func() { close(resolved) }); rdmaErr == nil {
 			time.AfterFunc(headStart, stopTCP) // unless a firewall keeps it waiting
 		}
 	}()

@@ -29,7 +29,7 @@ func (lc *ListenConfig) listenAuto(ctx context.Context, t target) (net.Listener,
 		rdma, err := lc.listenEngine(t, netip.AddrPortFrom(addr.Addr(), tcp.Addr().(*net.TCPAddr).AddrPort().Port()))
 		switch {
 		case err == nil:
-			return newAutoListener(tcp, rdma), nil
+			return closeWhenDropped(newAutoListener(tcp, rdma)), nil
 		case errors.Is(err, syscall.EADDRINUSE) && addr.Port() == 0 && try < portTries:
 			_ = tcp.Close() // it has had no connection
 		default:

@@ -82,7 +82,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	case t.family == familyAuto && !d.RemoteMemory:
 		return d.dialAuto(ctx, t)
 	}
-	pending, err := d.dialEngine(ctx, t, func() {})
+	pending, err := d.dialEngine(ctx, t, fallbackDelay, func() {})
 	if err != nil {
 		return nil, err
 	}
@@ -93,36 +93,21 @@ func (d *Dialer) netDialer() *net.Dialer {
 	return &net.Dialer{LocalAddr: d.LocalAddr, KeepAlive: d.KeepAlive}
 }
 
-// dialEngine tries each of t's addresses in turn, and like package net returns
-// the first error, unless a later address got further. It calls resolved once
-// the look-up has ended.
-func (d *Dialer) dialEngine(ctx context.Context, t target, resolved func()) (stream.Pending, error) {
+// dialEngine tries t's addresses in the order that package net does, with the
+// second family familyDelay behind the first. It calls resolved once the look-up
+// has ended.
+func (d *Dialer) dialEngine(ctx context.Context, t target, familyDelay time.Duration, resolved func()) (stream.Pending, error) {
 	cfg, cfgErr := d.engineConfig()
 	local, remotes, err := d.endpoints(ctx, t)
 	resolved()
 	if err = cmp.Or(cfgErr, err); err != nil {
 		return stream.Pending{}, opError("dial", t.network, nil, nil, err)
 	}
-	var first error
-	for i, remote := range remotes {
-		attempt, cancel := shareDeadline(ctx, len(remotes)-i)
-		var pending stream.Pending
-		if err = attempt.Err(); err == nil {
-			pending, err = t.engine().Dial(attempt, local, remote, cfg)
-		}
-		cancel()
-		if err == nil {
-			return pending, nil
-		}
-		err = opError("dial", t.network, d.LocalAddr, net.TCPAddrFromAddrPort(remote), cmp.Or(ctx.Err(), err))
-		if ctx.Err() != nil {
-			return stream.Pending{}, err
-		}
-		if first == nil || errors.Is(first, ErrUnavailable) && !errors.Is(err, ErrUnavailable) {
-			first = err
-		}
+	a := addrDialer{t, d.LocalAddr, local, cfg}
+	if preferred, others := splitFamilies(remotes); len(others) > 0 {
+		return a.race(ctx, preferred, others, familyDelay)
 	}
-	return stream.Pending{}, first
+	return a.inTurn(ctx, remotes)
 }
 
 // endpoints resolves where a dial starts, and the places where it might end.
@@ -175,15 +160,4 @@ func (t target) dialable(ips []netip.Addr) []netip.Addr {
 		return []netip.Addr{netip.IPv6Loopback(), loopback4}
 	}
 	return []netip.Addr{loopback4}
-}
-
-// shareDeadline gives one of several attempts its share of the time left, so
-// that a silent address does not use it all.
-func shareDeadline(ctx context.Context, attempts int) (context.Context, context.CancelFunc) {
-	const least = 2 * time.Second
-	deadline, ok := ctx.Deadline()
-	if !ok || attempts == 1 {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, max(time.Until(deadline)/time.Duration(attempts), least))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
 	"slices"
 
 	"github.com/rdmanet/rdmanet/internal/stream"
@@ -45,8 +46,40 @@ func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (ne
 	if err != nil {
 		return nil, opError("listen", t.network, nil, nil, err)
 	}
-	return lc.listenEngine(t, addr)
+	l, err := lc.listenEngine(t, addr)
+	if err != nil {
+		return nil, err
+	}
+	return closeWhenDropped(l), nil
 }
+
+// A listenerHandle is the application's reference to a listener. The listener's own
+// goroutines do not refer to it, so the collector can tell when it has been dropped.
+type listenerHandle struct {
+	l       net.Listener
+	cleanup runtime.Cleanup
+}
+
+// closeWhenDropped returns a handle that closes l once nothing refers to it, as
+// happens to a socket.
+func closeWhenDropped(l net.Listener) net.Listener {
+	h := &listenerHandle{l: l}
+	h.cleanup = runtime.AddCleanup(h, func(l net.Listener) { go l.Close() }, l) // cleanups must not block
+	return h
+}
+
+func (h *listenerHandle) Accept() (net.Conn, error) {
+	defer runtime.KeepAlive(h)
+	return h.l.Accept()
+}
+
+func (h *listenerHandle) Close() error {
+	defer runtime.KeepAlive(h)
+	h.cleanup.Stop()
+	return h.l.Close()
+}
+
+func (h *listenerHandle) Addr() net.Addr { return h.l.Addr() }
 
 func (lc *ListenConfig) netConfig() *net.ListenConfig {
 	return &net.ListenConfig{KeepAlive: lc.KeepAlive}

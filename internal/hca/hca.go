@@ -9,13 +9,10 @@ package hca
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
-	"syscall"
 
 	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
 // Transport makes connections on this host's devices. Where none can be used,
@@ -60,62 +57,4 @@ func (t transport) Dial(ctx context.Context, local, remote netip.AddrPort, opts 
 		e.resolveAgain = resolve
 	}
 	return e, nil
-}
-
-func (t transport) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
-	bound := addr
-	if addr.Addr().IsLoopback() {
-		bound, opts.V6Only = netip.AddrPortFrom(netip.IPv6Unspecified(), addr.Port()), false
-	}
-	l, err := cm.Listen(bound, t.cmOptions(opts))
-	if err != nil {
-		return nil, err
-	}
-	return &listener{l, netip.AddrPortFrom(addr.Addr(), l.Addr().Port()), opts}, nil
-}
-
-type listener struct {
-	*cm.Listener
-	addr netip.AddrPort
-	opts fabric.Options
-}
-
-func (l *listener) Addr() netip.AddrPort { return l.addr }
-
-func (l *listener) Next() (fabric.Request, error) {
-	id, err := l.Listener.Next()
-	if err != nil {
-		return nil, err
-	}
-	return &request{ID: id, opts: l.opts}, nil
-}
-
-type request struct {
-	*cm.ID
-	opts   fabric.Options
-	opened bool // the ID is an endpoint's
-}
-
-func (r *request) Data() []byte { return r.Peer().Data }
-
-func (r *request) Open() (fabric.Endpoint, error) {
-	// On RoCE the dialer sets the MTU from its own link, and the kernel takes it
-	// unchecked. The first long message would then end the connection.
-	if p, ok := verbs.IDOf(r.Handle()).Path(); ok && p.RoCE && p.MTU > p.PortMTU {
-		return nil, fabric.Failure(syscall.EMSGSIZE, fmt.Sprintf("the dialer's RoCE MTU is %d, and this port's %d", p.MTU, p.PortMTU))
-	}
-	e, err := newEndpoint(r.ID, r.opts)
-	if err != nil {
-		return nil, err
-	}
-	r.opened = true
-	e.agreeReadDepth(r.Peer().ReadDepth)
-	return e, nil
-}
-
-func (r *request) Reject(data []byte) {
-	r.ID.Reject(data)
-	if !r.opened {
-		r.Close()
-	}
 }

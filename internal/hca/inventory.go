@@ -61,9 +61,14 @@ func errNoAddress() error {
 	return fmt.Errorf("%w: no active InfiniBand or RoCE port has an IP address, and iWARP shares TCP's ports", fabric.ErrUnavailable)
 }
 
-// ownAddr picks the address of an active port. It prefers the given family, and
-// within that, one that is not link-local.
-func ownAddr(devices []cm.Device, want4, skipIWARP bool) (netip.Addr, bool) {
+// hasIWARP reports whether this host has an iWARP device, or may have one.
+func hasIWARP() bool {
+	devices, err := cm.Devices()
+	return err != nil || slices.ContainsFunc(devices, func(d cm.Device) bool { return d.IWARP })
+}
+
+// activeAddrs returns the addresses of the active ports.
+func activeAddrs(devices []cm.Device, skipIWARP bool) []netip.Addr {
 	var addrs []netip.Addr
 	for _, d := range devices {
 		for _, p := range d.Ports {
@@ -72,6 +77,13 @@ func ownAddr(devices []cm.Device, want4, skipIWARP bool) (netip.Addr, bool) {
 			}
 		}
 	}
+	return addrs
+}
+
+// ownAddr picks the address of an active port. It prefers the given family, and
+// within that, one that is not link-local.
+func ownAddr(devices []cm.Device, want4, skipIWARP bool) (netip.Addr, bool) {
+	addrs := activeAddrs(devices, skipIWARP)
 	if len(addrs) == 0 {
 		return netip.Addr{}, false
 	}

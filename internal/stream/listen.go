@@ -53,7 +53,7 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 	cfg.Backlog = cmp.Or(cfg.Backlog, defaultBacklog)
 	opts := cfg.options()
 	opts.Backlog, opts.V6Only = max(cfg.Backlog, defaultBacklog), cfg.V6Only
-	inner, err := e.transport.Listen(addr, opts)
+	inner, err := listenOn(e.transport, addr, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +64,19 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.workers.Go(l.serve)
 	return l, nil
+}
+
+func listenOn(t fabric.Transport, addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
+	if sharer, ok := t.(fabric.PortSharer); ok {
+		return sharer.ListenShared(addr, opts, loopbackOf)
+	}
+	return t.Listen(addr, opts)
+}
+
+// loopbackOf returns the loopback address that a dialer's hello names, if any.
+func loopbackOf(data []byte) netip.Addr {
+	hello, _ := wire.ParseHello(data) // serve refuses a bad one
+	return hello.Loopback
 }
 
 // Addr returns the address listened on.
@@ -144,16 +157,7 @@ func (l *Listener) checkAddress(req fabric.Request, loopback netip.Addr) error {
 	if (dialled.IsLoopback() || remote.Addr().IsLoopback()) && !req.SameHost() {
 		return errors.New("another host claims a loopback address")
 	}
-	var match bool
-	switch {
-	case !bound.IsUnspecified():
-		match = dialled.WithZone("") == bound.WithZone("")
-	case bound.Is4():
-		match = dialled.Is4()
-	default:
-		match = dialled.Is6() || !l.cfg.V6Only
-	}
-	if !match {
+	if !fabric.Accepts(bound, l.cfg.V6Only, dialled) {
 		return fmt.Errorf("the request is for %v", dialled)
 	}
 	return nil

@@ -1,0 +1,24 @@
+package fabric
+
+import "net/netip"
+
+// A PortSharer is a Transport whose devices have no loopback. It can tell the requests
+// for a loopback listener from others only by their private data.
+type PortSharer interface {
+	// ListenShared is Listen, but lets a loopback listener share its port with
+	// listeners on other addresses. loopbackOf returns the loopback address that
+	// a request's private data names, or else an invalid address.
+	ListenShared(addr netip.AddrPort, opts Options, loopbackOf func(data []byte) netip.Addr) (Listener, error)
+}
+
+// Accepts reports whether a TCP listener that is bound to the given address would
+// get a connection to dialled. v6Only is as in [Options].
+func Accepts(bound netip.Addr, v6Only bool, dialled netip.Addr) bool {
+	switch {
+	case !bound.IsUnspecified():
+		return dialled.WithZone("") == bound.WithZone("")
+	case bound.Is4():
+		return dialled.Is4()
+	}
+	return dialled.Is6() || !v6Only
+}

@@ -1,0 +1,130 @@
+package rdmanet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/stream"
+)
+
+// fallbackDelay is how long a name's preferred family has a dial to itself, as in
+// package net (RFC 6555).
+const fallbackDelay = 300 * time.Millisecond
+
+// An addrDialer dials the addresses that a target has resolved to.
+type addrDialer struct {
+	target
+	source net.Addr // Dialer.LocalAddr, for errors
+	local  netip.AddrPort
+	cfg    stream.Config
+}
+
+// splitFamilies returns the addresses of the first one's family, and the others.
+func splitFamilies(addrs []netip.AddrPort) (preferred, others []netip.AddrPort) {
+	for _, addr := range addrs {
+		if addr.Addr().Is4() == addrs[0].Addr().Is4() {
+			preferred = append(preferred, addr)
+		} else {
+			others = append(others, addr)
+		}
+	}
+	return preferred, others
+}
+
+// race dials preferred, and also others once those have failed or delay has passed.
+// The listener's Accept sees only the connection that is returned.
+func (a addrDialer) race(ctx context.Context, preferred, others []netip.AddrPort, delay time.Duration) (stream.Pending, error) {
+	type result struct {
+		pending stream.Pending
+		err     error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	returned := make(chan struct{})
+	defer close(returned)
+	start := func(remotes []netip.AddrPort) <-chan result {
+		done := make(chan result)
+		go func() {
+			pending, err := a.inTurn(ctx, remotes)
+			select {
+			case done <- result{pending, err}:
+			case <-returned:
+				if err == nil {
+					pending.Drop()
+				}
+			}
+		}()
+		return done
+	}
+
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	first := start(preferred)
+	var second <-chan result
+	var firstErr, secondErr error
+	for firstErr == nil || secondErr == nil {
+		var r result
+		select {
+		case <-timer.C:
+			second = start(others)
+			continue
+		case r = <-first:
+			if firstErr = r.err; firstErr != nil && second == nil {
+				timer.Reset(0)
+			}
+		case r = <-second:
+			secondErr = r.err
+		}
+		if r.err == nil {
+			return r.pending, nil
+		}
+	}
+	return stream.Pending{}, firstOrFurthest(firstErr, secondErr)
+}
+
+// inTurn dials each of remotes until one connects.
+func (a addrDialer) inTurn(ctx context.Context, remotes []netip.AddrPort) (stream.Pending, error) {
+	var first error
+	for i, remote := range remotes {
+		attempt, cancel := shareDeadline(ctx, len(remotes)-i)
+		var pending stream.Pending
+		err := attempt.Err()
+		if err == nil {
+			pending, err = a.engine().Dial(attempt, a.local, remote, a.cfg)
+		}
+		cancel()
+		if err == nil {
+			return pending, nil
+		}
+		err = opError("dial", a.network, a.source, net.TCPAddrFromAddrPort(remote), cmp.Or(ctx.Err(), err))
+		if ctx.Err() != nil {
+			return stream.Pending{}, err
+		}
+		first = firstOrFurthest(first, err)
+	}
+	return stream.Pending{}, first
+}
+
+// firstOrFurthest chooses the error to report. Like package net it takes the first,
+// unless that address has no RDMA and a later one got further.
+func firstOrFurthest(first, later error) error {
+	if first == nil || errors.Is(first, ErrUnavailable) && !errors.Is(later, ErrUnavailable) {
+		return later
+	}
+	return first
+}
+
+// shareDeadline gives one of several attempts its share of the time left, so
+// that a silent address does not use it all.
+func shareDeadline(ctx context.Context, attempts int) (context.Context, context.CancelFunc) {
+	const least = 2 * time.Second
+	deadline, ok := ctx.Deadline()
+	if !ok || attempts == 1 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, max(time.Until(deadline)/time.Duration(attempts), least))
+}
