@@ -38,6 +38,7 @@ type endpoint struct {
 	down    func(error) // likewise
 	crc     bool
 	nudge   *time.Timer
+	watch   hostWatch
 	regions map[uint32]*region
 	tx      transmitter
 	rx      receiver
@@ -95,7 +96,7 @@ func (e *endpoint) Poll(p *fabric.Poll) {
 	defer e.mu.Unlock()
 	// A consumer that is spinning gets its message sooner by reading for itself.
 	// One that is about to sleep would only waste the call.
-	for i := 0; !p.Arm && i < pollReads && e.done.Len() == 0 && e.receive(); i++ {
+	for i := 0; !p.Arm && i < pollReads && e.done.Len() == 0 && !e.rx.empties.exceeded() && e.receive(); i++ {
 		e.transmit()
 	}
 	p.Done = p.Done[:0]
@@ -196,9 +197,13 @@ func (e *endpoint) flowing() bool { return e.sock != nil && e.err == nil }
 
 // serve reads the socket until the stream ends, and then reports the end.
 func (e *endpoint) serve() {
+	throttled := false
 	step := func(uintptr) bool {
 		e.mu.Lock()
 		defer e.mu.Unlock()
+		if throttled = e.rx.empties.exceeded(); throttled {
+			return true
+		}
 		if !e.receive() {
 			return e.err != nil || e.readyDue()
 		}
@@ -215,6 +220,9 @@ func (e *endpoint) serve() {
 			break
 		}
 		e.unlockAndNotify()
+		if throttled {
+			time.Sleep(throttlePause)
+		}
 	}
 	err, stopped := e.err, e.stopped
 	e.unlockAndNotify()
@@ -240,6 +248,7 @@ func (e *endpoint) end(reason error) {
 	if e.nudge != nil {
 		e.nudge.Stop()
 	}
+	e.watch.stop()
 	if e.sock != nil {
 		e.sock.interrupt() // serve does the rest
 	}

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
@@ -94,21 +96,37 @@ func (e *endpoint) noReply(ctx context.Context, err error) error {
 	return err
 }
 
-// awaitGreeting is readGreeting, bounded by ctx and timeout. If it succeeds,
+// awaitGreeting is readGreeting, bounded by ctx and by timeout of this process's
+// running time. A greeting that has arrived by then still counts. If it succeeds,
 // conn is left without a deadline.
-func awaitGreeting(ctx context.Context, conn net.Conn, key string, timeout time.Duration) (greeting, error) {
-	if err := conn.SetReadDeadline(time.Now().Add(timeout)); err != nil {
-		return greeting{}, err
+func awaitGreeting(ctx context.Context, conn *net.TCPConn, key string, timeout time.Duration) (greeting, error) {
+	var interruption sync.Once
+	interrupt := func() {
+		interruption.Do(func() { _ = conn.SetReadDeadline(longAgo) }) // fails only once closed
 	}
-	stop := context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(longAgo) }) // fails only once closed
-	g, err := readGreeting(conn, key)
-	if !stop() {
-		return greeting{}, ctx.Err()
-	}
+	timer, stop := deadline.AfterRunning(timeout, interrupt), context.AfterFunc(ctx, interrupt)
+	g, err := readGreeting(lenientReader{conn}, key)
+	timer.Stop()
+	stop()
+	interruption.Do(func() {}) // waits for a call under way, and disarms later ones
 	if err != nil {
 		return greeting{}, err
 	}
 	return g, conn.SetReadDeadline(time.Time{})
+}
+
+// A lenientReader returns bytes that have arrived even after its deadline, which
+// package net does not.
+type lenientReader struct{ conn *net.TCPConn }
+
+func (r lenientReader) Read(p []byte) (int, error) {
+	n, err := r.conn.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		if n = readArrived(r.conn, p); n > 0 {
+			return n, nil
+		}
+	}
+	return n, err
 }
 
 // start leaves the handshake, in which the peer said peer, for the flow of frames.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
@@ -160,10 +161,16 @@ func (l *listener) greet(ctx context.Context, conn *net.TCPConn) {
 		return
 	}
 	select {
+	case l.requests <- r: // even if it has been evicted, since it needs its place no longer
+		return
+	default:
+	}
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	defer deadline.AfterRunning(l.provider.handshakeTimeout(), giveUp).Stop()
+	select {
 	case l.requests <- r:
 	case <-ctx.Done():
-		r.Reject(nil)
-	case <-time.After(l.provider.handshakeTimeout()):
 		r.Reject(nil)
 	}
 }

@@ -28,6 +28,9 @@ const (
 	enhancedSize = 4   // the two depths, which count as private data
 	maxPrivate   = 512 // RFC 5044, section 7.1.1
 
+	// erdmaRevision is what Linux's erdma driver sends, and all that it accepts.
+	erdmaRevision = 129
+
 	flagMarkers  = 0x80
 	flagCRC      = 0x40
 	flagReject   = 0x20
@@ -94,6 +97,9 @@ func readGreeting(r io.Reader, key string) (greeting, error) {
 		crc:      flags&flagCRC != 0,
 		reject:   flags&flagReject != 0,
 		enhanced: flags&flagEnhanced != 0 && head[17] >= 2,
+	}
+	if g.revision == erdmaRevision {
+		return greeting{}, protocolError("the peer speaks MPA revision %d, as Alibaba's erdma does, and only 1 and 2 are supported", g.revision)
 	}
 	if g.revision != 1 && g.revision != 2 {
 		return greeting{}, protocolError("the peer speaks MPA revision %d, not 1 or 2", g.revision)

@@ -14,6 +14,11 @@ func (e *endpoint) begin(h header) *fault {
 	r, op := &e.rx, h.opcode()
 	l := layouts[op]
 	n := h.end() - l.header
+	if n > 0 {
+		r.empties.notePayload()
+	} else if op == opWrite || !h.last() {
+		r.empties.noteEmpty()
+	}
 	switch {
 	case op == opTerminate: // the end, however it is numbered
 		e.end(terminated(cause(be.Uint16(h.body()))))
@@ -121,7 +126,9 @@ func (e *endpoint) finishAtomic(id uint32, old uint64) *fault {
 
 func (e *endpoint) serveRead(r readRequest) *fault {
 	a := answer{tag: r.sinkTag, value: r.sink}
-	if r.size > 0 { // an empty read names no memory
+	if r.size == 0 { // it names no memory
+		e.rx.empties.noteEmpty()
+	} else {
 		var f *fault
 		if a.data, a.region, f = e.reach(r.sourceTag, r.source, uint64(r.size), fabric.RemoteRead); f != nil {
 			return f

@@ -19,6 +19,7 @@ type receiver struct {
 	awaited fifo.Queue[question] // our reads and atomics that have been framed
 	msn     [queueCount]uint32
 	heard   bool // a whole frame has come
+	empties emptyLimit
 
 	// The frame under way, if head is not empty.
 	head   header

@@ -1,7 +1,10 @@
 package iwarp
 
 import (
+	"errors"
+	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 )
@@ -85,7 +88,9 @@ func (s *stagedSocket) awaitRead(step func(uintptr) bool) error {
 	for !step(0) {
 		n, err := s.conn.Read(s.inArray[:])
 		s.mu.Lock()
-		if err != nil && s.outErr != nil {
+		// A failed write takes the socket's error and leaves EOF, or ends the wait. If
+		// this read took the error, the write has only EPIPE to tell.
+		if s.outErr != nil && (errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded)) {
 			err = s.outErr
 		}
 		s.in, s.inErr = s.inArray[:n], err

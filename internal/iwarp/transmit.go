@@ -135,6 +135,9 @@ func (e *endpoint) write() writeOutcome {
 		if n == 0 {
 			return socketFull
 		}
+		if !e.watch.started {
+			e.watchHost()
+		}
 		budget -= n
 		t.batch.advance(n)
 		for t.batch.empty() && t.framed.Len() > 0 {

@@ -36,6 +36,7 @@ type Provider struct {
 
 	staged  bool          // use stagedSocket even where there is a better one
 	timeout time.Duration // replaces handshakeTimeout
+	silence time.Duration // replaces the result of silenceLimit
 }
 
 const (
@@ -68,7 +69,7 @@ func (p Provider) handshakeTimeout() time.Duration { return cmp.Or(p.timeout, ha
 
 // keepAlive leaves liveness to the peer's kernel, which answers for a stopped
 // process too. TCP_USER_TIMEOUT would not do: it also ends a connection whose
-// peer merely keeps its window shut.
+// peer merely keeps its window shut. See also hostWatch.
 func keepAlive(opts fabric.Options) net.KeepAliveConfig {
 	return net.KeepAliveConfig{
 		Enable:   opts.KeepAlive > 0,
@@ -97,9 +98,9 @@ func bare(err error) error {
 	return err
 }
 
-// Windows has numbers of its own for a connection that the peer has dropped.
+// Windows has error numbers of its own.
 const (
-	wsaConnAborted syscall.Errno = 10053
+	wsaConnAborted syscall.Errno = 10053 // this host gave up on the connection
 	wsaConnReset   syscall.Errno = 10054
 )
 
@@ -113,8 +114,10 @@ func linkError(err error) error {
 		return bare(err)
 	}
 	switch errno {
-	case syscall.ECONNRESET, syscall.EPIPE, wsaConnAborted, wsaConnReset:
+	case syscall.ECONNRESET, syscall.EPIPE, wsaConnReset:
 		return fabric.ErrDisconnected
+	case wsaConnAborted:
+		errno = syscall.ECONNABORTED
 	}
 	return fabric.Failure(errno, "the TCP connection failed")
 }
