@@ -27,9 +27,10 @@ func NewRegion(size int) (*Region, error) {
 func (r *Region) Bytes() []byte { return r.r.Bytes() }
 
 // Close revokes the region's grants, fails the transfers that use it, and gives
-// back its pages. Its addresses stay mapped, so a slice from Bytes can do no harm,
-// but what it holds means nothing. A connection whose transfer in place does not
-// stop within a second is aborted.
+// back its pages. Its addresses stay mapped and are never used again, so a slice
+// from Bytes can do no harm, but what it holds means nothing. A connection whose
+// transfer in place does not stop within a second is aborted. Close waits for
+// peers and their connections for two seconds at most.
 func (r *Region) Close() error { return r.r.Close() }
 
 // Access is a set of rights to exported memory.
@@ -50,7 +51,8 @@ type Grant struct {
 
 // Export lets the peer of c, and nobody else, reach r with the given rights
 // until the grant or the region is closed, or the connection has ended. It takes
-// a round trip, and fails if the peer has not answered in ten seconds.
+// a round trip, and fails if the peer has not answered in ten seconds. While the
+// grant lasts, the garbage collector does not close c.
 //
 // On "rdma", each grant counts in full against the limit on locked memory. A
 // connection holds up to 1024 grants. Unless both ends set Config.RemoteMemory,
@@ -67,6 +69,7 @@ func (c *Conn) Export(r *Region, access Access) (*Grant, error) {
 	if err != nil {
 		return nil, c.wrap("export", err)
 	}
+	x.KeepAlive(c)
 	return &Grant{c, x}, nil
 }
 

@@ -2,7 +2,6 @@ package onesided
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -48,6 +47,8 @@ type Export struct {
 	window wire.Window
 	state  exportState
 	noted  bool // the peer has confirmed that it knows of the export
+	issued bool // the application has the token, and may have passed it on
+	owner  any  // see KeepAlive
 }
 
 // An imported is memory that the peer has opened to this end. The connection's lock guards it.
@@ -71,7 +72,7 @@ func (m *Memory) Export(r *Region, access fabric.Access) (*Export, error) {
 	x, err := m.export(r, access)
 	m.unlock()
 	if err != nil && x != nil {
-		return nil, cmp.Or(x.pin.drop(), err)
+		return nil, cmp.Or(x.Close(), err)
 	}
 	return x, err
 }
@@ -93,37 +94,45 @@ func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 	p.export, m.exports[x.window.Token] = x, x
 	m.notices.Push(notice{wire.Export, x.window.Token, x})
 
-	ctx, cancel := context.WithTimeout(context.Background(), announceTimeout)
-	defer cancel()
-	for !x.noted {
-		if m.err != nil {
-			return x, m.err
-		}
-		if ctx.Err() != nil {
-			return x, os.ErrDeadlineExceeded
-		}
-		m.awaitChange(ctx)
+	m.await(announceTimeout, func() bool { return x.noted || p.dropped || m.err != nil })
+	switch {
+	case p.dropped:
+		return x, errRegionClosed
+	case !x.noted:
+		return x, cmp.Or(m.err, os.ErrDeadlineExceeded)
 	}
+	x.issued = true
 	return x, nil
+}
+
+// KeepAlive keeps owner from being collected until x is closed or the connection ends.
+func (x *Export) KeepAlive(owner any) {
+	m := x.pin.m
+	m.link.Lock.Lock()
+	defer m.link.Lock.Unlock()
+	if !x.pin.dropped && m.err == nil {
+		x.owner = owner
+	}
 }
 
 // Token returns the name of x.
 func (x *Export) Token() wire.Token { return x.window.Token }
 
 // Close ends the peer's access.
-func (x *Export) Close() error { return x.pin.drop() }
+func (x *Export) Close() error {
+	x.pin.withdraw() // an export has no transfers of this end's
+	return x.pin.close()
+}
 
 // mayBeInUse reports whether withdrawing x now could fail an operation of the
 // peer's, and with it the connection. One that is ending brings no Release, but
 // still has the last of its stream to deliver.
 func (x *Export) mayBeInUse() bool {
-	m := x.pin.m
-	neverKnown := !x.noted && m.err != nil
-	return x.state != released && !neverKnown && !m.peerIdle
+	return x.issued && x.state != released && !x.pin.m.peerIdle
 }
 
 func (m *Memory) revoke(x *Export) {
-	if x.state == shared {
+	if x.owner = nil; x.state == shared {
 		x.state = revokeQueued
 		m.notices.Push(notice{wire.Revoke, x.window.Token, x})
 	}

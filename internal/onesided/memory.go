@@ -14,7 +14,9 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/fifo"
 	"github.com/rdmanet/rdmanet/internal/pages"
@@ -106,6 +108,25 @@ func (m *Memory) unlock() {
 // awaitChange waits until m.changed is woken or ctx is done.
 func (m *Memory) awaitChange(ctx context.Context) { m.link.Member.Wait(ctx, &m.changed, nil) }
 
+// await waits until done returns true or the timeout has passed, and reports
+// whether done did. The peer is not blamed for time in which this process did not
+// run, nor for an answer that lies in the queue.
+func (m *Memory) await(timeout time.Duration, done func() bool) bool {
+	if done() {
+		return true
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer deadline.AfterRunning(timeout, cancel).Stop()
+	for !done() && ctx.Err() == nil {
+		m.awaitChange(ctx)
+	}
+	if !done() {
+		m.link.Member.Drain()
+	}
+	return done()
+}
+
 // ReadsInFlight is how many reads and atomics are outstanding.
 func (m *Memory) ReadsInFlight() int { return m.reads }
 
@@ -116,6 +137,9 @@ func (m *Memory) Stop(err error) {
 		m.err = err
 	}
 	m.failJobs(m.err, func(*Op) bool { return true })
+	for _, x := range m.exports {
+		x.owner = nil
+	}
 	m.changed.Wake()
 }
 

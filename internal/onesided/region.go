@@ -61,14 +61,36 @@ func (r *Region) Close() error {
 	pins := slices.Collect(maps.Keys(r.pins))
 	r.mu.Unlock()
 
-	errs := make([]error, len(pins))
+	errs, busy := make([]error, len(pins)), make([]bool, len(pins))
 	var wg sync.WaitGroup
 	for i, p := range pins {
-		wg.Go(func() { errs[i] = p.drop() })
+		wg.Go(func() {
+			if busy[i] = !p.withdraw(); !busy[i] {
+				errs[i] = p.close()
+			}
+		})
 	}
 	wg.Wait()
-	pages.Discard(r.mem)
+	if slices.Contains(busy, true) {
+		go r.discardAfter(pins)
+	} else {
+		pages.Discard(r.mem)
+	}
 	return errors.Join(errs...)
+}
+
+// discardAfter gives back the pages once every device has let go of pins. An iWARP
+// card can take a minute to stop a connection to a dead host.
+func (r *Region) discardAfter(pins []*pin) {
+	for _, p := range pins {
+		p.m.lock()
+		for p.chunks > 0 {
+			p.m.awaitChange(context.Background())
+		}
+		p.m.unlock()
+		_ = p.close() // Close has reported it, or the queue pair is gone
+	}
+	pages.Discard(r.mem)
 }
 
 // A pin is the registration of a region, or of a part of it, on one connection.
@@ -119,29 +141,24 @@ func (m *Memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) 
 	return p, nil
 }
 
-// drop takes p out of use and closes it.
-func (p *pin) drop() error {
+// withdraw takes p out of use, and reports whether it may be closed. If not, its
+// connection has been aborted, and the device has yet to stop.
+func (p *pin) withdraw() (idle bool) {
 	m := p.m
-	ctx, cancel := context.WithTimeout(context.Background(), WithdrawTimeout)
-	defer cancel()
 	m.lock()
+	defer m.unlock()
 	p.dropped = true
 	m.failJobs(errRegionClosed, func(op *Op) bool { return op.pin == p })
 	if p.export != nil {
 		m.revoke(p.export)
+		m.changed.Wake() // Export may be waiting
 	}
-	for (p.chunks > 0 || p.export != nil && p.export.mayBeInUse()) && ctx.Err() == nil {
-		m.awaitChange(ctx)
-	}
+	m.await(WithdrawTimeout, func() bool { return p.chunks == 0 && (p.export == nil || !p.export.mayBeInUse()) })
 	if p.chunks > 0 {
 		// Left running, a write could carry the region's wiped pages to the peer.
 		m.link.Host.Abort(fabric.Failure(syscall.ECONNABORTED, "a region was closed during a transfer that did not end"))
-		for p.chunks > 0 {
-			m.awaitChange(context.Background())
-		}
 	}
-	m.unlock()
-	return p.close()
+	return m.await(WithdrawTimeout, func() bool { return p.chunks == 0 })
 }
 
 func (p *pin) deregister() error {

@@ -10,7 +10,7 @@ func Unmap(mem []byte) { must(unmap(mem)) }
 
 // Discard gives back the pages of what Map returned but keeps its addresses
 // valid, and never reuses them: a stale slice then reads and writes memory
-// that means nothing.
+// that means nothing. A page table is freed once all that it maps is discarded.
 func Discard(mem []byte) { must(discard(mem)) }
 
 // must stops the program on a failure that only a foreign slice can cause.

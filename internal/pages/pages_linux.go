@@ -2,15 +2,23 @@ package pages
 
 import (
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
+const (
+	readWrite = unix.PROT_READ | unix.PROT_WRITE
+	anonymous = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
+)
+
+// mapPages does not use unix.Mmap, which remembers each mapping until it is unmapped.
 func mapPages(size int) ([]byte, error) {
-	mem, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size), readWrite, anonymous)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
+	mem := unsafe.Slice((*byte)(start), size)
 	// After a fork, copy-on-write could leave the device with the child's pages.
 	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
 		Unmap(mem)
@@ -19,12 +27,16 @@ func mapPages(size int) ([]byte, error) {
 	return mem, nil
 }
 
-func unmap(mem []byte) error { return unix.Munmap(mem) }
+func unmap(mem []byte) error { return unix.MunmapPtr(unsafe.Pointer(&mem[0]), uintptr(len(mem))) }
 
 func discard(mem []byte) error {
 	// MADV_DONTNEED refuses pages that mlockall has locked.
 	if err := unix.Munlock(mem); err != nil {
 		return err
 	}
-	return unix.Madvise(mem, unix.MADV_DONTNEED)
+	if err := unix.Madvise(mem, unix.MADV_DONTNEED); err != nil {
+		return err
+	}
+	freeTables(mem)
+	return nil
 }
