@@ -22,8 +22,6 @@ var events struct {
 	ids    map[verbs.Tag]*ID
 }
 
-var errDeviceRemoved = verbs.ErrRemoved
-
 // startEvents opens the channel unless it is open. A failure is not remembered,
 // since a device may yet appear.
 func startEvents() error {
@@ -46,6 +44,7 @@ func startEvents() error {
 	go func() {
 		for verbs.WaitHotplug() {
 			wantSurvey()
+			watchSIWListeners() // a wildcard listens on a new device too
 		}
 	}()
 	return nil
@@ -101,11 +100,17 @@ func dispatch(event verbs.Event) {
 		return
 	}
 	switch event.Kind {
-	case verbs.Other, verbs.AddrChange:
+	case verbs.Other:
+	case verbs.AddrChange:
+		// A connection either survives a failover or times out.
+		if id.listener != nil {
+			id.addrChanged.Store(true)
+			go id.listener.relisten(id)
+		}
 	case verbs.Resolved, verbs.Established:
 		id.advance(event)
 	case verbs.DeviceRemoval:
-		id.end(errDeviceRemoved)
+		id.end(verbs.ErrRemoved)
 		wantSurvey()
 	default:
 		id.end(eventError(event, id.isEstablished()))
@@ -130,26 +135,29 @@ func endStranded() {
 	stranded, anyLeft := verbs.Survey()
 	for _, tag := range stranded {
 		if id := tracked(tag); id != nil {
-			id.end(errDeviceRemoved)
+			id.end(verbs.ErrRemoved)
 		}
 	}
 	if !anyLeft {
-		endAll(errDeviceRemoved, func(id *ID) bool { return id.listener != nil })
+		endAll(verbs.ErrRemoved, func(id *ID) bool { return id.listener != nil })
 	}
 }
 
 func endAll(err error, match func(*ID) bool) {
-	var ids []*ID
+	for _, id := range trackedIDs(match) {
+		id.end(err)
+	}
+}
+
+func trackedIDs(match func(*ID) bool) (ids []*ID) {
 	events.mu.Lock()
+	defer events.mu.Unlock()
 	for _, id := range events.ids {
 		if match(id) {
 			ids = append(ids, id)
 		}
 	}
-	events.mu.Unlock()
-	for _, id := range ids {
-		id.end(err)
-	}
+	return ids
 }
 
 // backgroundCalls bounds the threads that a burst of events can occupy.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -57,12 +58,17 @@ type ID struct {
 	linked bool // raw has been told to connect or accept, and not yet to disconnect
 	closed bool
 
+	// These are for a listening ID.
+	addrChanged atomic.Bool // rdma_cm has said that its address has moved
+	replaced    atomic.Bool // relisten has begun to replace it
+
 	// steps carries the outcome of the step that a dialer waits for. There is
 	// room for one success and for the failure that ends the ID.
 	steps chan error
 
 	mu          sync.Mutex     // guards the rest
 	dialChannel *verbs.Channel // where the ID reports until it is connected, or nil; changing it takes calls too
+	answered    chan struct{}  // while a request on iWARP is outstanding; closed by its answer
 	notifyTimer *time.Timer
 	peer        Params
 	down        func(error)
@@ -120,7 +126,17 @@ func (id *ID) Connect(ctx context.Context, p Params, down func(error)) error {
 	data := string(p.Data) // the call may outlive this one
 	return id.step(ctx, id.device.IWARP(), func() error {
 		id.linked = true
-		return id.raw.Connect([]byte(data), p.ReadDepth)
+		if !id.device.IWARP() {
+			return id.raw.Connect([]byte(data), p.ReadDepth)
+		}
+		id.expectAnswer()
+		err := id.raw.ConnectIWARP(ctx, []byte(data), p.ReadDepth)
+		if err != nil {
+			id.mu.Lock()
+			defer id.mu.Unlock()
+			id.noteAnswer() // none will come
+		}
+		return err
 	})
 }
 
@@ -192,18 +208,20 @@ func (id *ID) unlink() {
 	id.callIfOpen(func() {
 		if id.linked {
 			id.linked = false
+			id.awaitAnswer()
 			id.raw.Disconnect()
 		}
 	})
 }
 
 // Close frees id, and refuses it if it is an unanswered request. After a
-// cancelled Connect on iWARP it blocks until the kernel gives up too, which can
-// take minutes.
+// cancelled Connect on iWARP it blocks until the listener has answered or the
+// kernel has given up too.
 func (id *ID) Close() {
 	id.abandon()
 	id.callIfOpen(func() {
 		id.closed = true
+		id.awaitAnswer()
 		untrack(id)
 		id.raw.Destroy()
 		id.returnDialChannel()
@@ -239,6 +257,7 @@ func (id *ID) failure() error {
 func (id *ID) advance(event verbs.Event) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
+	id.noteAnswer()
 	accepted := id.live
 	id.established = id.established || event.Kind == verbs.Established
 	if id.notifyTimer != nil {
@@ -257,6 +276,7 @@ func (id *ID) advance(event verbs.Event) {
 func (id *ID) end(err error) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
+	id.noteAnswer()
 	if id.err != nil {
 		return
 	}

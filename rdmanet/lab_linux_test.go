@@ -2,7 +2,6 @@ package rdmanet_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,9 +10,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/stream"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -42,19 +43,27 @@ func TestLabDeviceRemoval(t *testing.T) {
 	b, _ := rdma.pair(t)
 	rdma.share(t, newRegion(t, 4096), allRights)
 	dial(t, rdmanet.Dialer{}, "rdma", rdma.listen(t, rdmanet.ListenConfig{}).Addr().String()) // never accepted
-	waits := []func() error{
-		startRead(t, a), startWrite(t, b, make([]byte, 64<<20)),
-		start(t, func() error { _, err := ln.Accept(); return err }),
+	waits := map[string]func() error{
+		"read":   startRead(t, a),
+		"write":  startWrite(t, b, make([]byte, 64<<20)),
+		"accept": start(t, func() error { _, err := ln.Accept(); return err }),
 	}
+
+	// These bytes are lost on the way, and so Close must not return nil.
+	c, _ := rdma.pair(t)
+	shell(t, "for link in lo eth0; do tc qdisc add dev $link root netem loss 100%; done")
+	write(t, c, pattern(4000))
 	letBlock()
 	device := rdmanet.InfoOf(a).Device
 	shell(t, "timeout 30 rdma link delete "+device)
-	for _, wait := range waits {
-		if err := wait(); err == nil || errors.Is(err, io.EOF) || os.IsTimeout(err) {
-			t.Errorf("a blocked call gave %v", err)
-		}
+	shell(t, "for link in lo eth0; do tc qdisc delete dev $link root; done")
+	for op, wait := range waits {
+		wantOpError(t, wait(), op, syscall.ENODEV)
 	}
-	_, err := rdmanet.Dial("rdma", ln.Addr().String())
+	err := c.Close()
+	wantErr(t, err, stream.ErrUnconfirmed)
+	wantOpError(t, err, "close", syscall.ENODEV)
+	_, err = rdmanet.Dial("rdma", ln.Addr().String())
 	wantErr(t, err, rdmanet.ErrUnavailable)
 
 	shell(t, fmt.Sprintf("rdma link add %s type %s netdev eth0", device, device[:3]))

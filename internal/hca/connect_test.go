@@ -233,8 +233,8 @@ func TestDialerPortTakenInTCP(t *testing.T) {
 
 // A TCP server that never answers keeps an iWARP dialer's kernel waiting.
 func TestCancelAgainstSilentServer(t *testing.T) {
-	if !onIWARP(t) {
-		t.Skip("only iWARP dials TCP ports")
+	if !onIWARP(t) || os.Getenv("MODELNIC_CARD") != "" {
+		t.Skip("only iWARP dials TCP ports, and the model NIC sends nothing over TCP")
 	}
 	server, err := net.Listen("tcp", deviceAddr(t).String())
 	check(t, err)
@@ -249,8 +249,10 @@ func TestCancelAgainstSilentServer(t *testing.T) {
 	cancel()
 	wantErr(t, result(t, answered), context.Canceled)
 	a.Close()
+	time.Sleep(50 * time.Millisecond) // for the clean-up to begin
+	wantNoBlockedThread(t)
 
-	// Had that waited for the kernel, the kernel would have hung up by now.
+	// Had either waited for the kernel, the kernel would have hung up by now.
 	check(t, c.SetReadDeadline(time.Now().Add(200*time.Millisecond)))
 	if _, err := io.ReadAll(c); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the connection had ended with %v", err)

@@ -4,6 +4,7 @@ package hca
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -82,16 +83,14 @@ func TestDeviceRemoval(t *testing.T) {
 			deleted := start(link.delete())
 			wantErr(t, fabrictest.Receive(t, failure(l), "failure of the listener"), syscall.ENODEV)
 			wantErr(t, fabrictest.Receive(t, failure(wildcard), "failure of the wildcard listener"), syscall.ENODEV)
-			if result(t, answered) == nil {
-				t.Error("a dial succeeded")
-			}
+			wantErr(t, result(t, answered), syscall.ENODEV)
 			pending.Close()
 			if _, err := unanswered.Open(); err == nil {
 				t.Fatal("opened a request on a removed device")
 			}
 			unanswered.Reject(nil)
 			for _, e := range []*end{a, b, c, d} {
-				t.Log(e.whyDown())
+				wantErr(t, e.whyDown(), syscall.ENODEV)
 				// Neither call may crash.
 				_ = e.Post(&fabric.Batch{Sends: []fabric.Send{{Op: fabric.OpRead, Signaled: true}}})
 				e.Queue().Poll(&fabric.Poll{Arm: true, Done: make([]fabric.Completion, 4)})
@@ -155,7 +154,7 @@ func TestRemovalSparesOtherDevices(t *testing.T) {
 	c, d := connect(t, l, there, testOptions)
 	deleted := start(second.delete())
 	for _, e := range []*end{c, d} {
-		t.Log(e.whyDown())
+		wantErr(t, e.whyDown(), syscall.ENODEV)
 		e.Close()
 	}
 	check(t, fabrictest.Receive(t, deleted, "end of the removal"))
@@ -192,6 +191,7 @@ func TestCancelWhileUnanswered(t *testing.T) {
 		closed := listen(t, deviceAddr(t), testOptions)
 		check(t, closed.Close())
 		run(t, "tc qdisc add dev lo root netem loss 100%")
+		defer run(t, "tc qdisc delete dev lo root")
 		ctx, cancel := context.WithCancel(t.Context())
 		a, answered := dial(ctx, t, closed.Addr(), testOptions)
 		run(t, "until ss -Htn state syn-sent | grep -q .; do sleep 0.1; done")
@@ -201,7 +201,49 @@ func TestCancelWhileUnanswered(t *testing.T) {
 		ep, err := Transport.Dial(t.Context(), anyAddr, l.Addr(), testOptions) // events still flow
 		check(t, err)
 		newEnd(t, ep)
-		run(t, "tc qdisc delete dev lo root")
+		wantNoBlockedThread(t)
+		run(t, "! ss -Htn state syn-sent | grep .")
 	})
 	before.returns(t)
+}
+
+// siw closes its listening socket if a TCP client hangs up before it was accepted.
+func TestListenerOutlivesAPortScan(t *testing.T) {
+	if labLink(t).driver != "siw" {
+		t.Skip("only siw has this fault")
+	}
+	device := deviceAddr(t).Addr()
+	for _, ip := range []netip.Addr{device, netip.IPv6Unspecified()} {
+		l := listen(t, netip.AddrPortFrom(ip, 0), testOptions)
+		addr := netip.AddrPortFrom(device, l.Addr().Port())
+		listening := func() bool {
+			out, err := exec.Command("ss", "-Htln4", fmt.Sprint("sport = :", addr.Port())).Output()
+			check(t, err)
+			return len(out) > 0
+		}
+		for range 2 {
+			wantErr(t, scanUntilRefused(addr), syscall.ECONNREFUSED)
+			if !eventually(t, listening) {
+				t.Fatalf("the listener on %v stayed closed", ip)
+			}
+			connect(t, l, addr, testOptions)
+		}
+	}
+}
+
+// scanUntilRefused connects to addr and hangs up, over and over, and returns the
+// first error.
+func scanUntilRefused(addr netip.AddrPort) error {
+	for end := time.Now().Add(fabrictest.Patience); time.Now().Before(end); {
+		fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+		if err != nil {
+			return err
+		}
+		err = syscall.Connect(fd, &syscall.SockaddrInet4{Port: int(addr.Port()), Addr: addr.Addr().As4()})
+		syscall.Close(fd)
+		if err != nil && !errors.Is(err, syscall.EINTR) && !errors.Is(err, syscall.ECONNRESET) {
+			return err
+		}
+	}
+	return nil
 }

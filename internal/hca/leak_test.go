@@ -55,6 +55,20 @@ func eventually(t testing.TB, done func() bool) bool {
 	return false
 }
 
+// wantNoBlockedThread waits until no goroutine is inside librdmacm.
+func wantNoBlockedThread(t *testing.T) {
+	t.Helper()
+	inLibrary := regexp.MustCompile(`verbs\._C2?func_(rn_rdma_|connect_)\w+`)
+	stacks := make([]byte, 1<<20)
+	var call []byte
+	if !eventually(t, func() bool {
+		call = inLibrary.Find(stacks[:runtime.Stack(stacks, true)])
+		return call == nil
+	}) {
+		t.Fatalf("a thread is blocked in %s", call)
+	}
+}
+
 // baseline returns the usage of a process that has had a connection.
 func baseline(t *testing.T) usage {
 	deviceAddr(t)

@@ -2,25 +2,7 @@
 
 package verbs
 
-/*
-#include <signal.h>
-#include "library.h"
-
-// A signal makes siw drop a TCP connection that it has just made. If the
-// listener is siw and has yet to accept that, it takes the close for its own.
-static int connect_undisturbed(struct rn_rdma_cm_id *id, struct rn_rdma_conn_param *p) {
-	if (!id->verbs || id->verbs->device->transport_type != RN_IBV_TRANSPORT_IWARP)
-		return rn_rdma_connect(id, p);
-	sigset_t held, before;
-	sigfillset(&held);
-	sigdelset(&held, SIGSEGV); // so that Go can report a crash
-	sigdelset(&held, SIGBUS);
-	pthread_sigmask(SIG_BLOCK, &held, &before);
-	int result = rn_rdma_connect(id, p);
-	pthread_sigmask(SIG_SETMASK, &before, NULL); // leaves errno alone
-	return result;
-}
-*/
+// #include "library.h"
 import "C"
 
 import (
@@ -158,14 +140,6 @@ func (id ID) ResolveAddr(remote netip.AddrPort, timeout time.Duration) error {
 func (id ID) ResolveRoute(timeout time.Duration) error {
 	result, err := C.rn_rdma_resolve_route(id.c, C.int(timeout.Milliseconds()))
 	return checked("rdma_resolve_route", result, err)
-}
-
-// Connect sends a request. On siw it blocks until TCP has connected.
-func (id ID) Connect(data []byte, readDepth int) error {
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	result, err := C.connect_undisturbed(id.c, connParam(&pinner, data, readDepth))
-	return checked("connect", result, err)
 }
 
 // Accept answers a request.

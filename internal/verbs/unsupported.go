@@ -3,6 +3,7 @@
 package verbs
 
 import (
+	"context"
 	"net/netip"
 	"runtime"
 	"time"
@@ -69,6 +70,7 @@ func (ID) Listen() error                                   { return Load() }
 func (ID) ResolveAddr(netip.AddrPort, time.Duration) error { return Load() }
 func (ID) ResolveRoute(time.Duration) error                { return Load() }
 func (ID) Connect([]byte, int) error                       { return Load() }
+func (ID) ConnectIWARP(context.Context, []byte, int) error { return Load() }
 func (ID) Accept([]byte, int) error                        { return Load() }
 func (ID) Reject([]byte)                                   {}
 func (ID) Notify()                                         {}
