@@ -226,12 +226,12 @@ func sendReset(_ context.Context, p *peer) error {
 	return awaitPeer(p)
 }
 
-func expectError(call string, got, want error) error {
+func expectError(call string, got error, want syscall.Errno) error {
 	switch {
 	case got == nil:
-		return fmt.Errorf("%s succeeded, and should have failed with %q", call, want)
+		return fmt.Errorf("%s succeeded, and should have failed with %q", call, want.Error())
 	case !errors.Is(got, want):
-		return fmt.Errorf("%s should have failed with %q: %w", call, want, got)
+		return fmt.Errorf("%s should have failed with %q: %w", call, want.Error(), got)
 	}
 	return nil
 }

@@ -196,8 +196,11 @@ func TestIdleSenderOutlivesAClose(t *testing.T) {
 			must(t, s.accept().Close())
 			hearEOF(t, stdout)
 			time.Sleep(2 * departureCheck)
-			say(t, stdin, rest)
-			must(t, stdin.Close())
+			if rest == "" {
+				must(t, stdin.Close())
+			} else {
+				say(t, stdin, rest)
+			}
 			p.exits(status)
 		}
 	})
