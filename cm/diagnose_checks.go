@@ -316,7 +316,11 @@ func (e *exam) checkMemlock() *finding {
 func connectionBytes(devices []Device) (each, first int64) {
 	const depth = fabric.UsualDepth
 	for i, d := range devices {
-		if need := d.driver.FirstConnectionBytes(depth, depth); i == 0 || need < first {
+		need := d.driver.FirstConnectionBytes(depth, depth)
+		if d.driver == verbs.OtherDriver {
+			need = 0 // an estimate is no reason to refuse to try
+		}
+		if i == 0 || need < first {
 			each, first = d.driver.ConnectionBytes(depth, depth), need
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/verbs"
@@ -141,6 +142,16 @@ func (d *device) serveAsync() {
 		case event.Err != nil:
 			d.failCQ(event.Tag, event.Err)
 		}
+	}
+}
+
+// awaitAsyncEvents gives serveAsync up to 100 ms for the events that have been raised.
+func (d *device) awaitAsyncEvents() {
+	for range 100 {
+		if d.Failure() != nil || !d.AsyncPending() {
+			return
+		}
+		time.Sleep(time.Millisecond)
 	}
 }
 

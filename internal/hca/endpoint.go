@@ -229,7 +229,14 @@ func (e *endpoint) down(err error) { e.end(err, true) }
 
 // disconnected follows a disconnect by package cm. That flushes the queue pair,
 // except on iWARP, where siw would leave its reads outstanding for ever.
-func (e *endpoint) disconnected(err error) { e.end(err, e.device.IWARP()) }
+func (e *endpoint) disconnected(err error) {
+	if e.device.IWARP() {
+		// A queue pair that fails takes its TCP connection with it, which looks like
+		// the peer's disconnect. The device's own report of the failure goes first.
+		e.device.awaitAsyncEvents()
+	}
+	e.end(err, e.device.IWARP())
+}
 
 // end reports the first end of the connection. It does so before it flushes, since
 // the owner may act on a flushed receive at once, and must then know the cause.

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
 
@@ -20,9 +22,10 @@ type Device struct {
 	*Context
 	Limits Limits
 
-	spacer *C.struct_rn_ibv_cq // on siw; see OpenDevice
-	async  *pollFile
-	failed atomic.Bool // the device has reported a fatal error
+	spacer   *C.struct_rn_ibv_cq // on siw; see OpenDevice
+	async    *pollFile
+	handling atomic.Bool // NextAsync has taken an event, and has not yet been called again and found none
+	failed   atomic.Bool // the device has reported a fatal error
 }
 
 // OpenDevice prepares c for queues.
@@ -83,14 +86,28 @@ var asyncErrors = map[C.int]error{
 	C.RN_IBV_EVENT_QP_ACCESS_ERR: fabric.Failure(syscall.EACCES, "one end tried to reach memory that the other does not offer"),
 }
 
+// AsyncPending reports whether the caller of NextAsync has yet to deal with an event
+// that the device has raised.
+func (d *Device) AsyncPending() bool {
+	waiting := false
+	_ = d.async.Control(func(fd uintptr) { // it fails only after Close
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		waiting = n > 0
+	})
+	return waiting || d.handling.Load()
+}
+
 // NextAsync waits in Go's poller for an event that matters to connections. It
 // is for one goroutine. An error is final.
 func (d *Device) NextAsync() (AsyncEvent, error) {
 	for {
 		var e C.struct_rn_event
 		err := d.async.Read(func(uintptr) bool {
+			d.handling.Store(true)
 			e = C.rn_next_async_event(address(d.c))
-			return syscall.Errno(e.error) != syscall.EAGAIN
+			found := syscall.Errno(e.error) != syscall.EAGAIN
+			d.handling.Store(found)
+			return found
 		})
 		if err != nil {
 			return AsyncEvent{}, err

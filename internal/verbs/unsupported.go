@@ -90,6 +90,7 @@ func (*Context) Name() string               { return "" }
 func (*Context) IWARP() bool                { return false }
 
 func (*Device) Failure() error                                 { return nil }
+func (*Device) AsyncPending() bool                             { return false }
 func (*Device) Close()                                         {}
 func (*Device) NextAsync() (AsyncEvent, error)                 { return AsyncEvent{}, Load() }
 func (*Device) NewPD() (PD, error)                             { return PD{}, Load() }
