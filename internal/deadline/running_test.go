@@ -16,7 +16,7 @@ func TestRunningTimer(t *testing.T) {
 		if stopped.Stop(); fired.Load() {
 			t.Error("it fired early")
 		}
-		time.Sleep(2)
+		time.Sleep(time.Millisecond)
 		if !fired.Load() || stoppedFired.Load() {
 			t.Errorf("fired: %v; the stopped one: %v", fired.Load(), stoppedFired.Load())
 		}

@@ -18,6 +18,22 @@ import (
 type hostWatch struct {
 	started bool // the timer is running, or there is no need for one
 	timer   *time.Timer
+
+	checkedAt time.Time
+	resent    uint32 // as of that check
+	retries   int    // checks since the peer was last heard that found more segments resent
+}
+
+// unanswered returns how many tries in a row have had no answer. The kernel leaves out
+// retransmissions into a window that the peer has shut, so the watch counts those.
+func (w *hostWatch) unanswered(p tcpProgress, now time.Time) int {
+	if p.silence <= now.Sub(w.checkedAt) {
+		w.retries = 0
+	} else if p.resent != w.resent {
+		w.retries++
+	}
+	w.checkedAt, w.resent = now, p.resent
+	return max(w.retries, p.unanswered)
 }
 
 func (w *hostWatch) stop() {
@@ -30,6 +46,7 @@ func (w *hostWatch) stop() {
 type tcpProgress struct {
 	pending    bool          // some bytes are unsent or unacknowledged
 	unanswered int           // retransmissions or window probes in a row
+	resent     uint32        // segments retransmitted in all
 	silence    time.Duration // since the last segment from the peer
 }
 
@@ -65,7 +82,7 @@ func (e *endpoint) checkHost() {
 	case !known: // the system's own limit applies
 	case !p.pending:
 		e.watch.started = false
-	case p.unanswered >= keepAliveProbes && p.silence >= e.silenceLimit():
+	case e.watch.unanswered(p, time.Now()) >= keepAliveProbes && p.silence >= e.silenceLimit():
 		_ = e.conn.SetLinger(0) // otherwise the kernel goes on retransmitting after the close
 		e.end(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer's host for %v", p.silence.Round(time.Second))))
 	default:

@@ -23,6 +23,7 @@ func progressOf(conn *net.TCPConn) (tcpProgress, bool) {
 	return tcpProgress{
 		pending:    info.Unacked > 0 || info.Notsent_bytes > 0,
 		unanswered: int(max(info.Retransmits, info.Probes)),
+		resent:     info.Total_retrans,
 		silence:    time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond,
 	}, true
 }

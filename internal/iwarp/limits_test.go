@@ -99,3 +99,22 @@ func TestErdmaIsNamed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestRetransmissionsIntoAShutWindow(t *testing.T) {
+	var w hostWatch
+	now := time.Now()
+	for i, c := range []struct {
+		silence time.Duration
+		resent  uint32
+		want    int
+	}{
+		{0, 0, 0}, {2 * time.Second, 40, 1}, {3 * time.Second, 40, 1}, {4 * time.Second, 80, 2},
+		{time.Millisecond, 120, 0}, // a stopped peer's kernel answers
+		{2 * time.Second, 160, 1},
+	} {
+		now = now.Add(time.Second)
+		if got := w.unanswered(tcpProgress{silence: c.silence, resent: c.resent}, now); got != c.want {
+			t.Errorf("check %d counted %d tries, want %d", i, got, c.want)
+		}
+	}
+}
