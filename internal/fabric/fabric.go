@@ -32,7 +32,8 @@ type Transport interface {
 
 	// Listen listens on addr, whose port may be zero. "::" takes both families
 	// unless opts.V6Only is set. A transport whose devices have no loopback
-	// takes a loopback addr as "::", so the caller must filter the requests.
+	// listens on other addresses in place of a loopback one, so the caller must
+	// filter the requests.
 	Listen(addr netip.AddrPort, opts Options) (Listener, error)
 }
 

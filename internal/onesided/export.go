@@ -142,7 +142,7 @@ func (m *Memory) revoke(x *Export) {
 type Remote struct {
 	m        *Memory
 	window   *imported
-	deadline deadline.Deadline // The connection's lock guards it
+	deadline deadline.Deadline // guarded by the connection's lock
 }
 
 // Import returns a handle on the export with the given token.
@@ -181,7 +181,11 @@ func (r *Remote) SetDeadline(t time.Time) error {
 	if errors.Is(r.m.err, net.ErrClosed) {
 		return net.ErrClosed
 	}
-	r.deadline.Set(t)
+	if t.IsZero() {
+		r.deadline.Stop() // nothing else does, and its timer keeps the connection in memory
+	} else {
+		r.deadline.Set(t)
+	}
 	return nil
 }
 

@@ -79,7 +79,7 @@ type Job struct {
 	fence  bool // for the next Add
 	direct bool // some operation has a Region
 
-	// From Start to the end of Wait, The connection's lock guards the whole job.
+	// From Start to the end of Wait, the connection's lock guards the whole job.
 	m           *Memory
 	next        int   // ops before this one are posted
 	offset      int   // as is this much of that one

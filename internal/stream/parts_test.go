@@ -51,7 +51,8 @@ func TestSenderKeepsTheLastSlotAndTheLimit(t *testing.T) {
 		limit, want uint64
 	}{{4, 1 << 20, 300}, {16, 250, 250}} {
 		tx := newTestSender(c.slots, c.limit)
-		for tx.send(100) > 0 {
+		for range 20 {
+			tx.send(100)
 		}
 		if tx.written != c.want {
 			t.Errorf("with %d slots and a limit of %d it sent %d bytes, want %d", c.slots, c.limit, tx.written, c.want)
