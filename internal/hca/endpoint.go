@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"syscall"
 
@@ -164,7 +165,7 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error))
 	defer e.mu.Unlock()
 	e.connectPending = err != nil && e.dialer && e.device.IWARP() && !errors.Is(err, syscall.ECONNREFUSED)
 	if err != nil {
-		return nil, cmp.Or(e.device.Failure(), err)
+		return nil, e.handshakeError(err)
 	}
 	if !e.dialer {
 		return nil, nil
@@ -172,6 +173,20 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error))
 	peer := e.id.Peer()
 	e.agreeReadDepth(peer.ReadDepth)
 	return peer.Data, nil
+}
+
+// handshakeError returns the error to report for a handshake that failed with err.
+func (e *endpoint) handshakeError(err error) error {
+	if failure := e.device.Failure(); failure != nil {
+		return failure
+	}
+	// An iWARP card reports a closed port as a rejection without data, so that does
+	// not show that anything listens. siw's rdma_connect fails at once there.
+	var rejected *fabric.RejectedError
+	if e.device.IWARP() && e.device.Limits.Driver != verbs.SIW && errors.As(err, &rejected) && len(rejected.Data) == 0 {
+		return os.NewSyscallError("connect", syscall.ECONNREFUSED)
+	}
+	return err
 }
 
 // connect dials. rdma_cm picks its port without asking TCP, where siw may then
