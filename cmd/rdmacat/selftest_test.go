@@ -36,7 +36,7 @@ func TestSelftest(t *testing.T) {
 			t.Fatalf("report:\n%s", &p.out)
 		}
 		for _, c := range report.Checks {
-			if c.Status != "ok" && (c.Name != "atomics" || n == soft) { // siw has none
+			if c.Status != "ok" && (c.Name != "atomics" || n == soft) { // not every device has them
 				t.Errorf("%+v", c)
 			}
 		}
@@ -71,6 +71,9 @@ func TestSelftestFailsWhereTheModelCorruptsAByte(t *testing.T) {
 		{"atomic:1", "atomics", "the result of FetchAdd", false},
 	} {
 		t.Run(c.fault, func(t *testing.T) {
+			if card := os.Getenv("MODELNIC_CARD"); c.step == "atomics" && card != "" && card != "mlx5" {
+				t.Skipf("the model of %s has no atomics", card)
+			}
 			l := rdmacat(t, "selftest", "-l", network{"rdma", host}.anyPort())
 			p := rdmacat(t, "selftest", "--json", "--duration", "1ms")
 			faulty := p
