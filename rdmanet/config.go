@@ -20,9 +20,9 @@ type Config struct {
 	// Zero means 15 seconds, and a negative value turns probes off.
 	KeepAlive time.Duration
 
-	// Spin is how long a call polls before it sleeps. Zero adapts to the waits
-	// seen, up to a millisecond, and spins only on a spare core. A positive
-	// value spins that long, spare core or not. A negative value never spins.
+	// Spin is how long a call polls before it sleeps. Zero polls for up to
+	// 100 microseconds, and only while that pays. A positive value always polls
+	// that long, which can keep a core busy. A negative value never spins.
 	Spin time.Duration
 
 	// RemoteMemory allows [Conn.Export] and [Conn.Import], if the peer sets it

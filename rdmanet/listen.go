@@ -21,7 +21,7 @@ func Listen(network, address string) (net.Listener, error) {
 // A ListenConfig holds options for listening. The zero value works.
 type ListenConfig struct {
 	// Backlog is how many connections may wait for Accept before more are
-	// refused. Each pins 48 KiB. Zero means 1024, and the most is 65536. It
+	// refused. Each pins up to 64 KiB. Zero means 1024, and the most is 65536. It
 	// does not apply to TCP.
 	Backlog int
 

@@ -36,7 +36,7 @@ func TestPortsOnADeviceWithoutIPv6(t *testing.T) {
 		t.Skip("this test needs the model NIC")
 	}
 	const script = `ip link set lo up
-		ip link add model0 type veth peer name model0-end
+		ip link add model0 address 02:00:00:00:00:01 type veth peer name model0-end
 		ip link set model0 addrgenmode none
 		ip address add "$RDMANET_TEST_ADDR/24" dev model0
 		ip link set model0-end up

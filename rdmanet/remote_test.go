@@ -83,7 +83,12 @@ func exportPattern(c *rdmanet.Conn, size int) error {
 	return err
 }
 
-// isIWARP reports whether tr is an iWARP device, which shares TCP's ports and has no atomics.
+// hasAtomics reports whether tr has atomics. No iWARP device has, nor an E810 on RoCE.
+func (tr transport) hasAtomics(t testing.TB) bool {
+	return !tr.isIWARP(t) && (tr.network != "rdma" || os.Getenv("MODELNIC_CARD") != "e810-roce")
+}
+
+// isIWARP reports whether tr is an iWARP device, which shares TCP's ports.
 func (tr transport) isIWARP(t testing.TB) bool {
 	if tr.network != "rdma" {
 		return false
@@ -193,7 +198,7 @@ func TestContendedCounterAndLock(t *testing.T) {
 	onOurs(t, func(t *testing.T, tr transport) {
 		region, ctx := newRegion(t, 24), testContext(t)
 		shares := []*share{tr.share(t, region, allRights), tr.share(t, region, allRights)}
-		if tr.isIWARP(t) {
+		if !tr.hasAtomics(t) {
 			_, err := shares[0].remote.FetchAdd(ctx, counter, 1)
 			wantErr(t, err, errors.ErrUnsupported)
 			_, err = shares[0].remote.CompareAndSwap(ctx, lock, 0, 1)
@@ -261,7 +266,7 @@ func TestBadOperationsFailLocally(t *testing.T) {
 		b.ReadInto(s.remote, 0, newRegion(t, 10), 5, 6)
 		wantErr(t, b.Wait(ctx), syscall.EINVAL)
 
-		atomics := !tr.isIWARP(t)
+		atomics := tr.hasAtomics(t)
 		if atomics {
 			wantErr(t, second(s.remote.FetchAdd(ctx, 4, 1)), syscall.EINVAL)
 			wantErr(t, second(s.remote.FetchAdd(ctx, 96, 1)), syscall.EINVAL)

@@ -24,6 +24,7 @@ type lifetime struct {
 	startedAt   time.Duration // when frames began to flow
 
 	cause     error         // why the transport ended; nil if it has not, or this end ended it
+	flushed   bool          // a receive has failed, so no later one will succeed
 	drainDone bool          // nothing more can arrive, and finishDraining has been started
 	drainBy   time.Duration // when the phase draining ends
 
@@ -54,7 +55,9 @@ func (c *Conn) down(err error, recvFailed bool) {
 		c.phase, life.drainBy = draining, c.now()+drainGrace
 		c.batch.Recvs, c.batch.Sends = c.batch.Recvs[:0], c.batch.Sends[:0]
 	}
-	if !life.drainDone && (recvFailed || c.rx.posted.Len() == 0) {
+	// The flush may come before the completion or the event that gives its cause.
+	life.flushed = life.flushed || recvFailed
+	if !life.drainDone && life.cause != nil && (life.flushed || c.rx.posted.Len() == 0) {
 		life.drainDone = true
 		go c.finishDraining()
 	}
@@ -62,7 +65,7 @@ func (c *Conn) down(err error, recvFailed bool) {
 }
 
 // finishDraining ends the connection behind the completions that are still in the
-// queue, which may confirm a Close or name the cause.
+// queue, which may confirm a Close.
 func (c *Conn) finishDraining() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
