@@ -110,27 +110,30 @@ func addrsWithoutIWARP(devices []Device) []netip.Addr {
 
 // listenOn listens on all of ips that can be used, under one port.
 func (l *Listener) listenOn(ips []netip.Addr) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	var err error
+	listening := false
 	for _, ip := range ips {
 		err = l.add(ip)
+		listening = listening || err == nil
 		if err != nil && !errors.Is(err, fabric.ErrUnavailable) && !errors.Is(err, syscall.EAFNOSUPPORT) {
 			return err
 		}
 	}
-	if len(l.ids) == 0 {
+	if !listening {
 		return err
 	}
 	return nil
 }
 
-// add listens on one more address. l.mu is held.
+// add listens on one more address. It makes the ID without l.mu, which the goroutine
+// that hands out events may need for a request to an earlier address.
 func (l *Listener) add(ip netip.Addr) error {
 	id, err := l.newListeningID(netip.AddrPortFrom(ip, l.addr.Port()))
 	if err != nil {
 		return err
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.ids = append(l.ids, id)
 	l.addr = netip.AddrPortFrom(l.addr.Addr(), id.local.Port())
 	return nil

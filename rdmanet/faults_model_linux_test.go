@@ -49,7 +49,7 @@ var cardFaults = []cardFault{
 func (f cardFault) causes() []error {
 	card, causes := os.Getenv("MODELNIC_CARD"), []error{f.want}
 	if (card == "e810" || card == "erdma") && f.event != "remove" {
-		causes = append(causes, syscall.ECONNRESET) // an iWARP connection ends with its queue pair
+		causes = append(causes, syscall.ECONNABORTED) // an iWARP connection ends with its queue pair
 	}
 	if (card == "e810" || card == "e810-roce") && f.event == "port-down" {
 		causes = append(causes, syscall.ECONNABORTED) // irdma also says that the queue pair failed

@@ -43,10 +43,7 @@ func main() {
 		log.Printf("%v\nTry 'rdmacat --help'.", err)
 		os.Exit(exitUsage)
 	}
-	ctx := signalContext()
-	err = run(ctx, o)
-	awaitDisconnects(ctx)
-	if err != nil {
+	if err := run(signalContext(), o); err != nil {
 		// Whoever sent a signal knows of it, and ssh ends every ProxyCommand with one.
 		if o.verbose || !errors.Is(err, errSignal) {
 			log.Print(err)

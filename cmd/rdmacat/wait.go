@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"time"
-
-	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 // This file waits for changes in a connection that no Read or Write would report.
@@ -16,9 +14,6 @@ const (
 	// stallLimit is how long the last bytes for a connection may stand still, once
 	// it is certain to end, before rdmacat stops waiting for them to arrive.
 	stallLimit = 30 * time.Second
-
-	// disconnectLimit is how long rdmacat delays its exit for a peer that does not answer.
-	disconnectLimit = 250 * time.Millisecond
 )
 
 // await asks done, at growing intervals, until that says yes or ctx ends. It
@@ -46,13 +41,4 @@ func awaitProgress(ctx context.Context, look func() (mark int64, done bool)) (do
 		return done || time.Since(since) >= stallLimit
 	})
 	return done
-}
-
-// awaitDisconnects lets the closed connections of this process finish. A peer's Close
-// learns that its bytes arrived from an answer that only a live process gives, and an
-// exit straight after its EOF could come before that answer.
-func awaitDisconnects(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, disconnectLimit)
-	defer cancel()
-	await(ctx, func() bool { return rdmanet.ReadMetrics().Open == 0 })
 }

@@ -29,7 +29,8 @@ func (e *endpoint) enqueue(s fabric.Send) error {
 			return
 		}
 		e.completed[g].add(e.net.cfg.Delay, func() {
-			if !lost() && (g == pushes || e.execute(&s)) {
+			// The acknowledgement of a push has left already, whatever has become of the peer.
+			if g == pushes && !e.broken && !e.net.cut || g == pulls && !lost() && e.execute(&s) {
 				e.outstanding[g] = e.outstanding[g][1:]
 				e.complete(&s)
 			}

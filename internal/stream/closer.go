@@ -168,8 +168,8 @@ func (cl *closer) dropWrite(n int, written uint64) bool {
 	return true
 }
 
-// noteProgress is called when one of this end's frames is retired, or the peer
-// grants slots in place of some. A closed connection has only so many frames, and
+// noteProgress is called when frames of this end's are retired or confirmed, or the
+// peer grants slots in place of some. A closed connection has only so many frames, and
 // counts only so many grants, so no peer can keep it waiting for long.
 func (cl *closer) noteProgress(grant bool, clock clock) {
 	if cl.state != closeQueued && cl.state != closeSent {

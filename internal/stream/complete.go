@@ -41,6 +41,11 @@ func (c *Conn) complete(done *fabric.Completion) {
 	c.stats.Completions++
 	kind := done.ID & kindMask
 	if done.Err != nil {
+		// On iWARP a failed request also closes the connection, and that event may
+		// have come first.
+		if errors.Is(c.life.cause, fabric.ErrDisconnected) && !errors.Is(done.Err, fabric.ErrFlushed) {
+			c.life.cause = done.Err
+		}
 		c.down(done.Err, kind == idRecv)
 		return
 	}
@@ -52,15 +57,23 @@ func (c *Conn) complete(done *fabric.Completion) {
 	case idFrame:
 		c.frameSent(done.ID)
 	case idProbe:
-		c.prober.noteAnswer()
-		if c.closer.probed(c.prober.answered) {
-			c.closer.arrived = true
-			c.changed.Wake()
-		}
-		c.schedule()
+		c.probeAnswered()
 	case idOneSided:
 		c.memory.Complete(done.ID)
 	}
+}
+
+func (c *Conn) probeAnswered() {
+	before := c.prober.confirmed
+	c.prober.noteAnswer()
+	switch {
+	case c.closer.probed(c.prober.answered):
+		c.closer.arrived = true
+		c.changed.Wake()
+	case c.prober.confirmed != before:
+		c.closer.noteProgress(false, c.engine.clock)
+	}
+	c.schedule()
 }
 
 // frameSent handles the completion of a frame, and of all before it.

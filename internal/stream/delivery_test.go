@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -133,17 +134,32 @@ func TestCloseAfterAFailureIsUnconfirmed(t *testing.T) {
 }
 
 func TestCleanCloseIsNoReset(t *testing.T) {
-	inRig(t, sim.Config{Delay: time.Millisecond, ReadsNeedRemoteWrite: true}, Config{}, func(r *rig) {
-		before := ReadMetrics()
-		a, b := r.pair()
-		go func() { _ = readToEnd(b); _ = b.Close() }()
-		r.write(a, source[:5])
-		r.must(a.Close())
-		time.Sleep(time.Minute)
-		if after := ReadMetrics(); after.Resets != before.Resets || after.Open != before.Open {
-			t.Errorf("went from %+v to %+v", before, after)
+	for name, leave := range map[string]func(*Conn){
+		"the peer closes": func(c *Conn) { _ = c.Close() },
+		"the peer exits": func(c *Conn) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.fail(net.ErrClosed)
+		},
+	} {
+		for _, iwarp := range []bool{false, true} {
+			inRig(t, sim.Config{Delay: time.Millisecond, ReadsNeedRemoteWrite: iwarp}, Config{}, func(r *rig) {
+				before := ReadMetrics()
+				a, b := r.pair()
+				go func() {
+					_ = readToEnd(b)
+					time.Sleep(time.Millisecond / 2)
+					leave(b)
+				}()
+				r.write(a, source[:5])
+				err := a.Close()
+				time.Sleep(time.Minute)
+				if after := ReadMetrics(); err != nil || after.Resets != before.Resets || after.Open != before.Open {
+					t.Errorf("%s, on iWARP %v: Close gave %v, and %+v became %+v", name, iwarp, err, before, after)
+				}
+			})
 		}
-	})
+	}
 }
 
 func TestShutdownCountsAWriteThatWasDropped(t *testing.T) {

@@ -125,8 +125,7 @@ func (c *Conn) release() {
 	c.mu.Lock()
 	c.awaitNoUsers()
 	// Before it is established, Dial returns the error or the listener logs it.
-	abnormal := c.life.established && c.life.cause != nil &&
-		!c.closer.peerClosedInOrder() && !c.closer.arrived && c.closer.state != resetSent
+	abnormal := c.life.established && c.life.cause != nil && !c.endedInOrder()
 	c.mu.Unlock()
 	if abnormal {
 		c.logFailure()
@@ -151,6 +150,14 @@ func (c *Conn) release() {
 	if !onLoan {
 		c.closeEndpoint()
 	}
+}
+
+// endedInOrder reports whether the end of the transport lost nothing that either
+// application could miss.
+func (c *Conn) endedInOrder() bool {
+	cl := &c.closer
+	return cl.peerClosedInOrder() || cl.arrived || cl.state == resetSent ||
+		cl.state == closeSent && c.prober.confirmed == c.tx.written
 }
 
 func (c *Conn) closeEndpoint() {

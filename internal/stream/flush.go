@@ -59,19 +59,44 @@ func (c *Conn) compose() {
 		if c.tx.isOpen() && (!c.tx.holding || c.controlDue()) {
 			c.seal(wire.Data, 0)
 		}
+		if c.mustProbeBeforeClose() && c.prober.covered != c.tx.written {
+			c.prober.want()
+			c.postProbe()
+		}
 		for more := true; more && c.controlDue() && c.tx.canOpen(); {
 			more = c.sendControl()
 		}
 	}
-	if c.prober.wanted && c.prober.post(&c.batch, c.info.ReadDepth-c.oneSidedReads(), c.engine.clock) {
-		if !c.tx.isOpen() {
-			c.prober.cover(c.tx.written)
-		}
-		c.schedule()
+	if c.prober.wanted {
+		c.postProbe()
 	}
 	if c.memory != nil {
 		c.memory.Post()
 	}
+}
+
+// postProbe adds the probe that is wanted to the batch, if there is room for it.
+func (c *Conn) postProbe() {
+	if !c.prober.post(&c.batch, c.info.ReadDepth-c.oneSidedReads(), c.engine.clock) {
+		return
+	}
+	if !c.tx.isOpen() {
+		c.prober.cover(c.tx.written)
+	}
+	c.schedule()
+}
+
+// mustProbeBeforeClose reports whether Close is due behind bytes that only a probe can
+// confirm. A peer may disconnect as soon as it sees Close, so the answer to a probe
+// behind that frame may never come.
+func (c *Conn) mustProbeBeforeClose() bool {
+	return c.closer.state == closeQueued && !c.info.SendsProveArrival() && c.prober.confirmed != c.tx.written
+}
+
+// closeAwaitsProbe reports whether Close must still wait for that probe. A soft peer
+// answers it before it looks at the next frame, so there it need only be on its way.
+func (c *Conn) closeAwaitsProbe() bool {
+	return c.mustProbeBeforeClose() && (!c.prober.peerSoft || c.prober.covered != c.tx.written)
 }
 
 // controlDue reports whether there is news that cannot wait for a frame of bytes.
@@ -85,7 +110,9 @@ func (c *Conn) emptyFrameDue() bool { return c.rx.newsDue() || c.tx.credit.recal
 // may follow.
 func (c *Conn) sendControl() bool {
 	if c.closer.frameDue() && c.closer.closed() {
-		c.sendEnd() // which may take the last slot, since nothing follows it
+		if !c.closeAwaitsProbe() {
+			c.sendEnd() // which may take the last slot, since nothing follows it
+		}
 		return false
 	}
 	granting := c.rx.refill()

@@ -47,7 +47,7 @@ func (c *Conn) agree(ours, theirs wire.Hello) (err error) {
 	if p.request, err = c.ep.Probe(theirs.Beacon); err != nil {
 		return err
 	}
-	p.request.ID = c.member.Tag() | idProbe
+	p.request.ID, p.peerSoft = c.member.Tag()|idProbe, theirs.Soft
 	if !ours.Soft { // where TCP has a keepalive of its own
 		p.keepAlive = c.cfg.KeepAlive
 	}

@@ -22,6 +22,7 @@ const (
 // arrived.
 type prober struct {
 	request     fabric.Send
+	peerSoft    bool          // the peer's process answers probes, not its device
 	keepAlive   time.Duration // the idle time before a probe; zero is never
 	deadTimeout time.Duration // the time without an answer that means death; zero is never
 
