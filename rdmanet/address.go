@@ -100,7 +100,7 @@ func (t target) engine() *stream.Engine { return engines[t.family] }
 func (t target) tcp() string { return "tcp" + t.version }
 
 // resolve looks up t's host and port. An empty host gives no addresses.
-func (t target) resolve(ctx context.Context) (ips []netip.Addr, port uint16, err error) {
+func (t target) resolve(ctx context.Context, resolver *net.Resolver) (ips []netip.Addr, port uint16, err error) {
 	if t.hostport == "" {
 		return nil, 0, nil
 	}
@@ -108,12 +108,12 @@ func (t target) resolve(ctx context.Context) (ips []netip.Addr, port uint16, err
 	if err != nil {
 		return nil, 0, err
 	}
-	number, err := net.DefaultResolver.LookupPort(ctx, "tcp", service)
+	number, err := resolver.LookupPort(ctx, "tcp", service)
 	if err != nil || host == "" {
 		return nil, uint16(number), err
 	}
 	// LookupNetIP would drop the zone of a link-local address.
-	found, err := net.DefaultResolver.LookupIPAddr(ctx, host)
+	found, err := resolver.LookupIPAddr(ctx, host)
 	if err != nil {
 		return nil, 0, err
 	}

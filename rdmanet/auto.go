@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"os"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,27 +18,29 @@ import (
 // tests change it.
 var headStart = 300 * time.Millisecond
 
-const (
-	// lastChance is how much longer RDMA has once TCP has failed.
-	lastChance = 3 * time.Second
-
-	// A peer that RDMA did not reach is dialled over TCP alone for forgetAfter.
-	forgetAfter   = 5 * time.Second
-	maxRemembered = 4096
-)
+// lastChance is how much longer RDMA has once TCP has failed.
+const lastChance = 3 * time.Second
 
 var (
 	errNoRDMAAddress = fmt.Errorf("%w: Dialer.RDMAAddress gave no address for the peer", ErrUnavailable)
-	errRDMASlow      = fmt.Errorf("RDMA had not connected after %v: %w", headStart, os.ErrDeadlineExceeded)
+	errRDMASlow      = fmt.Errorf("the host did not answer over RDMA in time: %w", os.ErrDeadlineExceeded)
 )
 
 // dialAuto dials RDMA, and then TCP if it must.
 func (d *Dialer) dialAuto(ctx context.Context, t target) (net.Conn, error) {
-	key := peerKey{t, d.RDMAAddress != nil, fmt.Sprint(d.LocalAddr)}
-	if reason := failures.recall(key); reason != nil {
+	key := d.peerKey(t)
+	recheck, reason := failures.recall(key)
+	if recheck {
+		go d.recheck(t, key, headStart)
+	}
+	if reason != nil {
 		return d.fallBack(ctx, t, reason)
 	}
+	return d.raceTCP(ctx, t, key)
+}
 
+// raceTCP gives RDMA its head start, then dials TCP too, and records the outcome under key.
+func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (net.Conn, error) {
 	// Once TCP has started, it wins if it connects: cancelling it could leave
 	// the listener a connection that no Dial returned. The listener sees nothing
 	// of an RDMA connection that is dropped.
@@ -52,11 +52,13 @@ func (d *Dialer) dialAuto(ctx context.Context, t target) (net.Conn, error) {
 	var rdmaErr error
 	done := make(chan struct{}) // closed once those two are set
 	resolved := make(chan struct{})
-	dialer, headStart := *d, headStart
-	familyDelay := min(fallbackDelay, headStart/2) // so that both families come before TCP
+	headStart := headStart
+	if deadline, ok := ctx.Deadline(); ok {
+		headStart = min(headStart, time.Until(deadline)/2) // TCP needs time too
+	}
 	go func() {
 		defer close(done)
-		if pending, rdmaErr = dialer.dialEngine(rdmaCtx, t, familyDelay, func() { close(resolved) }); rdmaErr == nil {
+		if pending, rdmaErr = d.dialEngine(rdmaCtx, t, familyDelayWithin(headStart), func() { close(resolved) }); rdmaErr == nil {
 			time.AfterFunc(headStart, stopTCP) // unless a firewall keeps it waiting
 		}
 	}()
@@ -68,16 +70,22 @@ func (d *Dialer) dialAuto(ctx context.Context, t target) (net.Conn, error) {
 	select {
 	case <-done:
 		if reason = rdmaErr; reason == nil {
-			return newConn(pending.Open(), t), nil
+			failures.forgetHost(key)
+			return d.open(pending, t), nil
 		}
 	case <-time.After(headStart):
 		reason = errRDMASlow
 	}
 	tcp, tcpErr := d.netDialer().DialContext(tcpCtx, t.tcp(), t.hostport)
 	if tcpErr != nil {
+		// A refusal shows that the host is up. One that is down says nothing about its RDMA.
+		if isSilence(reason) && errors.Is(tcpErr, syscall.ECONNREFUSED) {
+			failures.remember(key, reason)
+		}
 		defer time.AfterFunc(lastChance, stopRDMA).Stop()
 		if <-done; rdmaErr == nil {
-			return newConn(pending.Open(), t), nil
+			failures.forgetHost(key)
+			return d.open(pending, t), nil
 		}
 		return nil, tcpErr
 	}
@@ -89,6 +97,31 @@ func (d *Dialer) dialAuto(ctx context.Context, t target) (net.Conn, error) {
 	failures.remember(key, reason)
 	d.noteFallback(t, reason)
 	return tcp, nil
+}
+
+// familyDelayWithin lets both of a name's families start within RDMA's head start.
+func familyDelayWithin(headStart time.Duration) time.Duration { return min(fallbackDelay, headStart/2) }
+
+// recheck finds out whether a silent host now answers over RDMA, soon enough for a dial
+// to use it. It never opens the connection, so the listener's Accept does not see it.
+func (d *Dialer) recheck(t target, key peerKey, headStart time.Duration) {
+	defer failures.endRecheck()
+	dialer := *d
+	if local, ok := d.LocalAddr.(*net.TCPAddr); ok && local != nil {
+		dialer.LocalAddr = &net.TCPAddr{IP: local.IP, Zone: local.Zone} // the port is the application's
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), headStart+lastChance) // bounds the look-up
+	defer cancel()
+	var timer *time.Timer
+	pending, err := dialer.dialEngine(ctx, t, familyDelayWithin(headStart), func() { timer = time.AfterFunc(headStart, cancel) })
+	timer.Stop()
+	if err == nil {
+		pending.Drop()
+	}
+	if err == nil || errors.Is(err, syscall.ECONNREFUSED) {
+		failures.forgetHost(key)
+		d.logger().Info("the host answers over RDMA now", zap.String("host", key.host))
+	}
 }
 
 func (d *Dialer) fallBack(ctx context.Context, t target, reason error) (net.Conn, error) {
@@ -110,50 +143,8 @@ func (d *Dialer) noteFallback(t target, reason error) {
 	default:
 		fallbacks.other.Add(1)
 	}
-	d.logger().Debug("dialled TCP instead of RDMA", zap.String("address", t.hostport), zap.Error(reason))
+	d.logger().Info("dialled TCP instead of RDMA", zap.String("address", t.hostport), zap.Error(reason))
 	if d.OnFallback != nil {
 		d.OnFallback(t.hostport, reason)
-	}
-}
-
-// A peerKey is what makes two dials alike.
-type peerKey struct {
-	target
-	mapped bool
-	local  string
-}
-
-// failures remembers the peers that lately answered on TCP but not on RDMA.
-var failures = failureCache{entries: map[peerKey]failure{}}
-
-type failureCache struct {
-	mu      sync.Mutex // guards entries
-	entries map[peerKey]failure
-}
-
-type failure struct {
-	reason error
-	at     time.Time
-}
-
-func (f failure) stale() bool { return time.Since(f.at) >= forgetAfter }
-
-func (c *failureCache) recall(key peerKey) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if f, ok := c.entries[key]; ok && !f.stale() {
-		return f.reason
-	}
-	return nil
-}
-
-func (c *failureCache) remember(key peerKey, reason error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.entries) == maxRemembered {
-		maps.DeleteFunc(c.entries, func(_ peerKey, f failure) bool { return f.stale() })
-	}
-	if len(c.entries) < maxRemembered {
-		c.entries[key] = failure{reason, time.Now()}
 	}
 }

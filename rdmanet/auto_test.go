@@ -120,6 +120,7 @@ func TestAutoWithoutADevice(t *testing.T) {
 }
 
 func TestAutoWhenRDMAIsSilent(t *testing.T) {
+	t.Cleanup(rdmanet.SetRetryAfter(time.Hour))
 	calls := 0
 	network := sim.New(sim.Config{Fault: func(call sim.Call) error {
 		if call == sim.CallHandshake {
@@ -151,7 +152,8 @@ func TestAutoWhenRDMAIsSilent(t *testing.T) {
 	var lc rdmanet.ListenConfig
 	lc.RemoteMemory = true // and so no TCP
 	silent := listen(t, lc, "auto", ln.Addr().String())
-	_, err := rdmanet.Dial("auto4", silent.Addr().String())
+	t.Cleanup(rdmanet.SetTransport("auto", network)) // which forgets the silent host
+	_, err := rdmanet.Dial("auto", silent.Addr().String())
 	wantErr(t, err, syscall.ECONNREFUSED)
 }
 
@@ -178,13 +180,24 @@ func TestAutoHeadStartBeginsAfterTheLookUp(t *testing.T) {
 	t.Cleanup(rdmanet.SetHeadStart(headStart))
 	t.Cleanup(rdmanet.SetTransport("auto", sim.New(sim.Config{})))
 	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
-	resolveSlowly(t, headStart+100*time.Millisecond)
+	resolveWith(t, loopbackResolver(headStart+100*time.Millisecond))
 	_, reason := dialAuto(t, rdmanet.Dialer{}, net.JoinHostPort("slow.test.", portOf(ln)))
 	must(t, reason)
 }
 
-// resolveSlowly makes every name 127.0.0.1, after a delay and without a socket.
-func resolveSlowly(t *testing.T, delay time.Duration) {
+// resolveWith replaces the default resolver until the test ends.
+func resolveWith(t *testing.T, r *net.Resolver) {
+	old := net.DefaultResolver
+	t.Cleanup(func() { net.DefaultResolver = old })
+	net.DefaultResolver = r
+}
+
+func failToDial(context.Context, string, string) (net.Conn, error) {
+	return nil, errors.New("no name server")
+}
+
+// loopbackResolver makes every name 127.0.0.1, after a delay and without a socket.
+func loopbackResolver(delay time.Duration) *net.Resolver {
 	answer := func(c net.Conn) {
 		defer c.Close()
 		buf := make([]byte, 1024) // a pipe counts as TCP, so two bytes of length come first
@@ -204,9 +217,7 @@ func resolveSlowly(t *testing.T, delay time.Duration) {
 		reply, _ := m.Pack() // the look-up reports a bad one
 		_, _ = c.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
 	}
-	old := net.DefaultResolver
-	t.Cleanup(func() { net.DefaultResolver = old })
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+	return &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		client, server := net.Pipe()
 		go answer(server)
 		return client, nil

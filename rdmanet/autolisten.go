@@ -6,8 +6,10 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 )
@@ -42,11 +44,13 @@ func (lc *ListenConfig) listenAuto(ctx context.Context, t target) (net.Listener,
 // An autoListener accepts from TCP and from RDMA. If RDMA fails, which the
 // engine logs, it carries on with TCP.
 type autoListener struct {
-	tcp, rdma net.Listener
-	results   chan accepted
-	closed    chan struct{}
-	once      sync.Once // closes closed
-	feeders   sync.WaitGroup
+	tcp      net.Listener
+	rdma     *listener
+	deadline *acceptDeadline // of Accept; the feeders have none
+	results  chan accepted
+	closed   chan struct{}
+	once     sync.Once // closes closed
+	feeders  sync.WaitGroup
 }
 
 type accepted struct {
@@ -54,8 +58,8 @@ type accepted struct {
 	err  error
 }
 
-func newAutoListener(tcp, rdma net.Listener) *autoListener {
-	l := &autoListener{tcp: tcp, rdma: rdma, results: make(chan accepted), closed: make(chan struct{})}
+func newAutoListener(tcp net.Listener, rdma *listener) *autoListener {
+	l := &autoListener{tcp: tcp, rdma: rdma, deadline: newAcceptDeadline(), results: make(chan accepted), closed: make(chan struct{})}
 	l.feeders.Go(func() { l.feed(tcp) })
 	l.feeders.Go(func() { l.feed(rdma) })
 	return l
@@ -66,6 +70,9 @@ func (l *autoListener) feed(from net.Listener) {
 		conn, err := from.Accept()
 		if err != nil && from == l.rdma {
 			return
+		}
+		if err == nil && from == l.tcp {
+			l.rdma.log.Info("accepted TCP, which the peer dialled", zap.Stringer("local", conn.LocalAddr()), zap.Stringer("remote", conn.RemoteAddr()))
 		}
 		select {
 		case l.results <- accepted{conn, err}:
@@ -85,17 +92,31 @@ func abort(conn net.Conn) {
 }
 
 func (l *autoListener) Accept() (net.Conn, error) {
-	select {
-	case r := <-l.results:
-		return r.conn, r.err
-	case <-l.closed:
-		return nil, opError("accept", string(familyAuto), nil, l.Addr(), net.ErrClosed)
+	passed, err := l.deadline.begin()
+	if err == nil {
+		select {
+		case r := <-l.results:
+			return r.conn, r.err
+		case <-passed:
+			err = os.ErrDeadlineExceeded
+		case <-l.closed:
+			err = net.ErrClosed
+		}
 	}
+	return nil, opError("accept", string(familyAuto), nil, l.Addr(), err)
+}
+
+func (l *autoListener) SetDeadline(t time.Time) error {
+	if err := l.deadline.set(t); err != nil {
+		return opError("set", string(familyAuto), nil, l.Addr(), err)
+	}
+	return nil
 }
 
 func (l *autoListener) Addr() net.Addr { return l.tcp.Addr() }
 
 func (l *autoListener) Close() error {
+	l.deadline.close()
 	l.once.Do(func() { close(l.closed) })
 	tcpErr, rdmaErr := l.tcp.Close(), l.rdma.Close()
 	l.feeders.Wait()

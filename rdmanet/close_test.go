@@ -258,7 +258,7 @@ func TestTLSClosesAfterThePeerHas(t *testing.T) {
 
 func TestCleanClosesAreNotAbnormal(t *testing.T) {
 	onOurs(t, func(t *testing.T, tr transport) {
-		core, logs := observer.New(zap.DebugLevel)
+		core, logs := observer.New(zap.WarnLevel)
 		cfg := rdmanet.Config{Logger: zap.New(core)}
 		ln := tr.listen(t, rdmanet.ListenConfig{Config: cfg})
 		for range scaled(40, 3000) {

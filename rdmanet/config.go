@@ -1,19 +1,26 @@
 package rdmanet
 
 import (
+	"cmp"
 	"fmt"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
 // Config holds the options of a connection. The zero value works, and the two
 // ends need not agree.
+//
+// The environment variable RDMANET, as in RDMANET=spin=off,log=info, replaces the
+// defaults of Logger, KeepAlive, Spin, TOS and AckTimeout. A field that is set wins.
 type Config struct {
-	// Logger hears of refused peers, abnormal ends and fallbacks, and never of
-	// the data path. Nil is silent.
+	// Logger gets a warning for each refused peer and abnormal end. At the info
+	// level it also hears what carries each connection, and why "auto" used TCP.
+	// It never hears of the data path. Nil is silent.
 	Logger *zap.Logger
 
 	// KeepAlive is how long a connection is idle before it probes the peer.
@@ -40,6 +47,24 @@ type Config struct {
 	AckTimeout time.Duration
 }
 
+// environment returns the Config that RDMANET describes. Only tests replace it.
+var environment = sync.OnceValues(func() (Config, error) { return configOf(settings.FromEnv()) })
+
+func configOf(s settings.Settings, err error) (Config, error) {
+	return Config{Logger: s.Logger(), KeepAlive: s.KeepAlive, Spin: s.Spin, TOS: s.TOS, AckTimeout: s.AckTimeout}, err
+}
+
+// applyEnvironment fills cfg's zero fields from RDMANET.
+func (cfg *Config) applyEnvironment() error {
+	env, err := environment()
+	cfg.Logger = cmp.Or(cfg.Logger, env.Logger)
+	cfg.KeepAlive = cmp.Or(cfg.KeepAlive, env.KeepAlive)
+	cfg.Spin = cmp.Or(cfg.Spin, env.Spin)
+	cfg.TOS = cmp.Or(cfg.TOS, env.TOS)
+	cfg.AckTimeout = cmp.Or(cfg.AckTimeout, env.AckTimeout)
+	return err
+}
+
 // engineConfig checks cfg, and returns it in the engine's terms.
 func (cfg *Config) engineConfig() (stream.Config, error) {
 	if cfg.AckTimeout < 0 {
@@ -51,9 +76,6 @@ func (cfg *Config) engineConfig() (stream.Config, error) {
 	}, nil
 }
 
-func (cfg *Config) logger() *zap.Logger {
-	if cfg.Logger == nil {
-		return zap.NewNop()
-	}
-	return cfg.Logger
-}
+var silentLogger = zap.NewNop()
+
+func (cfg *Config) logger() *zap.Logger { return cmp.Or(cfg.Logger, silentLogger) }

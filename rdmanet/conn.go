@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
@@ -27,11 +29,16 @@ var _ interface {
 	io.WriterTo
 } = (*Conn)(nil)
 
-func newConn(s *stream.Conn, t target) *Conn {
+// newConn wraps s, and logs the event that made it.
+func newConn(s *stream.Conn, t target, log *zap.Logger, event string) *Conn {
 	info := s.Info()
 	c := &Conn{s, t.family, net.TCPAddrFromAddrPort(info.Local), net.TCPAddrFromAddrPort(info.Remote)}
 	if c.family == familyAuto {
 		c.family = familyRDMA
+	}
+	if entry := log.Check(zap.InfoLevel, event); entry != nil {
+		entry.Write(zap.String("network", string(c.family)), zap.String("device", info.Device),
+			zap.Stringer("local", c.local), zap.Stringer("remote", c.remote))
 	}
 	// As with a socket, a connection that nothing refers to is closed. Every
 	// method uses c after its work, in wrap, which keeps c alive until then.
@@ -95,8 +102,8 @@ func (c *Conn) WriteTo(w io.Writer) (int64, error) {
 //
 // No kernel sends on behalf of a process that has exited, so Close waits until
 // the peer's memory holds all that was written, whatever the write deadline.
-// After a second without progress it returns an error that says that delivery
-// is unconfirmed, and carries on in the background. It returns such an error
+// After a second without progress it returns an error that matches
+// [ErrUnconfirmed], and carries on in the background. It returns such an error
 // too if the connection has failed before all bytes were known to have arrived.
 // So nil means that the peer has every byte, or has itself closed.
 func (c *Conn) Close() error { return c.wrap("close", c.s.Close()) }

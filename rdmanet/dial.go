@@ -40,6 +40,9 @@ type Dialer struct {
 	// networks. Nil leaves the choice to the system.
 	LocalAddr net.Addr
 
+	// Resolver looks up names. Nil means [net.DefaultResolver].
+	Resolver *net.Resolver
+
 	// RDMAAddress, on "auto", maps the host and port dialled to the peer's host
 	// and port on the fabric, such as "node7:80" to "node7-ib:80". An empty
 	// result means that the peer has no RDMA. TCP uses the original.
@@ -67,10 +70,16 @@ func (d *Dialer) DialAddr(ctx context.Context, address string) (net.Conn, error)
 // DialContext connects to address on the named network. Once it has returned,
 // ctx has no effect on the connection.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := *d
 	t, err := parseTarget(network, address, d.Network)
-	if err != nil {
+	if err = cmp.Or(dialer.applyEnvironment(), err); err != nil {
 		return nil, opError("dial", t.network, nil, nil, err)
 	}
+	return dialer.dial(ctx, t)
+}
+
+// dial is called on a copy of the application's Dialer, so it and its goroutines may keep d.
+func (d *Dialer) dial(ctx context.Context, t target) (net.Conn, error) {
 	if d.Timeout != 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, d.Timeout)
@@ -86,11 +95,15 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	if err != nil {
 		return nil, err
 	}
-	return newConn(pending.Open(), t), nil
+	return d.open(pending, t), nil
+}
+
+func (d *Dialer) open(pending stream.Pending, t target) *Conn {
+	return newConn(pending.Open(), t, d.logger(), "dialled")
 }
 
 func (d *Dialer) netDialer() *net.Dialer {
-	return &net.Dialer{LocalAddr: d.LocalAddr, KeepAlive: d.KeepAlive}
+	return &net.Dialer{LocalAddr: d.LocalAddr, KeepAlive: d.KeepAlive, Resolver: d.Resolver}
 }
 
 // dialEngine tries t's addresses in the order that package net does, with the
@@ -132,7 +145,7 @@ func (d *Dialer) endpoints(ctx context.Context, t target) (local netip.AddrPort,
 		}
 		local = netip.AddrPortFrom(ip, local.Port())
 	}
-	ips, port, err := t.resolve(ctx)
+	ips, port, err := t.resolve(ctx, cmp.Or(d.Resolver, net.DefaultResolver))
 	if err != nil {
 		return local, nil, err
 	}

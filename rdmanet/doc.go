@@ -19,6 +19,12 @@
 // package net. An address may start with one of these networks, or "tcp", and
 // "://"; that scheme then wins over the network argument.
 //
+// # Environment
+//
+// The variable RDMANET gives an operator the options of [Config], as in
+// RDMANET=keepalive=5s,log=info. It is read once. If it is malformed, every Dial
+// and Listen fails with an error that names the fault. See docs/tuning.md.
+//
 // # Security
 //
 // RDMA traffic passes by iptables and Kubernetes NetworkPolicy, and is not

@@ -7,11 +7,16 @@ import (
 
 	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
 // ErrUnavailable is matched, through [errors.Is], by every error that means
 // that this host or its route to the peer has no usable RDMA.
 var ErrUnavailable = fabric.ErrUnavailable
+
+// ErrUnconfirmed is matched, through [errors.Is], by the error of a [Conn.Close]
+// that does not know whether the peer has all that was written.
+var ErrUnconfirmed = stream.ErrUnconfirmed
 
 // Available returns nil if this host can use the "rdma" network. Otherwise its
 // error matches [ErrUnavailable], and says what is missing and what to do.

@@ -1,18 +1,23 @@
 package rdmanet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"net/netip"
 	"runtime"
 	"slices"
+	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
 // Listen listens on address on the named network, as [net.Listen] does. On
-// "rdma" and "soft", Accept returns a [*Conn].
+// "rdma" and "soft", Accept returns a [*Conn]. The listener has the method
+// SetDeadline of [*net.TCPListener].
 func Listen(network, address string) (net.Listener, error) {
 	var lc ListenConfig
 	return lc.Listen(context.Background(), network, address)
@@ -30,12 +35,18 @@ type ListenConfig struct {
 
 // Listen listens on address on the named network. ctx bounds only name resolution.
 func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	config := *lc
 	t, err := parseTarget(network, address, "")
-	if err == nil && (lc.Backlog < 0 || lc.Backlog > stream.MaxBacklog) {
-		err = fmt.Errorf("ListenConfig.Backlog is %d, not between 0 and %d", lc.Backlog, stream.MaxBacklog)
+	if err = cmp.Or(config.applyEnvironment(), err); err != nil {
+		return nil, opError("listen", t.network, nil, nil, err)
 	}
+	return config.listen(ctx, t)
+}
+
+func (lc *ListenConfig) listen(ctx context.Context, t target) (net.Listener, error) {
 	switch {
-	case err != nil:
+	case lc.Backlog < 0 || lc.Backlog > stream.MaxBacklog:
+		err := fmt.Errorf("ListenConfig.Backlog is %d, not between 0 and %d", lc.Backlog, stream.MaxBacklog)
 		return nil, opError("listen", t.network, nil, nil, err)
 	case t.engine() == nil:
 		return lc.netConfig().Listen(ctx, t.network, t.hostport)
@@ -56,15 +67,15 @@ func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (ne
 // A listenerHandle is the application's reference to a listener. The listener's own
 // goroutines do not refer to it, so the collector can tell when it has been dropped.
 type listenerHandle struct {
-	l       net.Listener
+	l       deadlineListener
 	cleanup runtime.Cleanup
 }
 
 // closeWhenDropped returns a handle that closes l once nothing refers to it, as
 // happens to a socket.
-func closeWhenDropped(l net.Listener) net.Listener {
+func closeWhenDropped(l deadlineListener) net.Listener {
 	h := &listenerHandle{l: l}
-	h.cleanup = runtime.AddCleanup(h, func(l net.Listener) { go l.Close() }, l) // cleanups must not block
+	h.cleanup = runtime.AddCleanup(h, func(l deadlineListener) { go l.Close() }, l) // cleanups must not block
 	return h
 }
 
@@ -79,6 +90,11 @@ func (h *listenerHandle) Close() error {
 	return h.l.Close()
 }
 
+func (h *listenerHandle) SetDeadline(t time.Time) error {
+	defer runtime.KeepAlive(h)
+	return h.l.SetDeadline(t)
+}
+
 func (h *listenerHandle) Addr() net.Addr { return h.l.Addr() }
 
 func (lc *ListenConfig) netConfig() *net.ListenConfig {
@@ -88,7 +104,7 @@ func (lc *ListenConfig) netConfig() *net.ListenConfig {
 // listenAddr chooses the address that package net would: of a name's, the
 // first IPv4 one, and for a wildcard both families unless the network has one.
 func (t target) listenAddr(ctx context.Context) (netip.AddrPort, error) {
-	ips, port, err := t.resolve(ctx)
+	ips, port, err := t.resolve(ctx, net.DefaultResolver)
 	ip := netip.IPv6Unspecified()
 	if t.version == "4" {
 		ip = netip.IPv4Unspecified()
@@ -99,7 +115,7 @@ func (t target) listenAddr(ctx context.Context) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(ip, port), err
 }
 
-func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (net.Listener, error) {
+func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (*listener, error) {
 	var inner *stream.Listener
 	cfg, err := lc.engineConfig()
 	if err == nil {
@@ -108,24 +124,39 @@ func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (net.Listene
 	if err != nil {
 		return nil, opError("listen", t.network, nil, net.TCPAddrFromAddrPort(addr), err)
 	}
-	return &listener{inner, t, net.TCPAddrFromAddrPort(inner.Addr())}, nil
+	lc.logger().Info("listening", zap.String("network", t.network), zap.Stringer("local", inner.Addr()))
+	return &listener{inner, t, net.TCPAddrFromAddrPort(inner.Addr()), lc.logger(), newAcceptDeadline()}, nil
 }
 
 type listener struct {
-	inner  *stream.Listener
-	target target
-	addr   *net.TCPAddr
+	inner    *stream.Listener
+	target   target
+	addr     *net.TCPAddr
+	log      *zap.Logger
+	deadline *acceptDeadline
 }
 
 func (l *listener) Accept() (net.Conn, error) {
-	c, err := l.inner.Accept()
+	var c *stream.Conn
+	passed, err := l.deadline.begin()
+	if err == nil {
+		c, err = l.inner.AcceptUntil(passed)
+	}
 	if err != nil {
 		return nil, opError("accept", l.target.network, nil, l.addr, err)
 	}
-	return newConn(c, l.target), nil
+	return newConn(c, l.target, l.log, "accepted"), nil
+}
+
+func (l *listener) SetDeadline(t time.Time) error {
+	if err := l.deadline.set(t); err != nil {
+		return opError("set", l.target.network, nil, l.addr, err)
+	}
+	return nil
 }
 
 func (l *listener) Close() error {
+	l.deadline.close()
 	if err := l.inner.Close(); err != nil {
 		return opError("close", l.target.network, nil, l.addr, err)
 	}

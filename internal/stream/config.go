@@ -47,7 +47,7 @@ type Config struct {
 
 func (cfg Config) withDefaults() Config {
 	cfg.Logger = cmp.Or(cfg.Logger, zap.NewNop())
-	cfg.KeepAlive = max(0, min(cmp.Or(cfg.KeepAlive, 15*time.Second), longest))
+	cfg.KeepAlive = max(0, min(cmp.Or(cfg.KeepAlive, defaultKeepAlive), longest))
 	cfg.AckTimeout = min(cmp.Or(cfg.AckTimeout, 500*time.Millisecond), longest)
 	cfg.Slots = cmp.Or(cfg.Slots, recvSlots)
 	cfg.SlotSize = cmp.Or(cfg.SlotSize, smallSlot)

@@ -18,6 +18,7 @@ package stream
 
 import (
 	"context"
+	"net"
 	"sync"
 	"time"
 
@@ -69,6 +70,7 @@ type Conn struct {
 	changed       poller.Cond // woken by all that neither Read nor Write waits for
 	timer         connTimer
 	stats         Stats
+	keepAlive     net.KeepAliveConfig // as last set; a negative Count is the transport's own
 	room          room
 }
 
@@ -130,7 +132,7 @@ func (e *Engine) newConn(ep fabric.Endpoint, cfg Config, dialer bool) (*Conn, er
 		size:   ringSize{grownRings: &e.grownRings, clock: e.clock, smallSlots: cfg.Slots, mayGrow: dialer},
 		batch:  &c.batch, tag: c.member.Tag(), window: uint64(cfg.Window), limit: uint64(cfg.Window),
 	}
-	c.closer.linger = -1
+	c.closer.linger, c.keepAlive = -1, cfg.initialKeepAlive()
 	c.reads.deadline.Init(&c.mu, c.reads.ready.Wake)
 	c.writes.deadline.Init(&c.mu, c.writes.ready.Wake)
 	c.rx.refill()

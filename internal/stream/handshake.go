@@ -48,14 +48,7 @@ func (c *Conn) agree(ours, theirs wire.Hello) (err error) {
 		return err
 	}
 	p.request.ID, p.peerSoft = c.member.Tag()|idProbe, theirs.Soft
-	if !ours.Soft { // where TCP has a keepalive of its own
-		p.keepAlive = c.cfg.KeepAlive
-	}
-	// InfiniBand's own retries end sooner than this. iWARP would leave it to TCP,
-	// for many minutes. Where a process answers probes, it may just be stopped.
-	if p.keepAlive != 0 && !theirs.Soft {
-		p.deadTimeout = max(2*c.cfg.KeepAlive, 10*c.cfg.AckTimeout)
-	}
+	c.configureProber()
 
 	if features := ours.Features & theirs.Features; features&wire.RemoteMemory != 0 {
 		// A device's atomics need not be those of RFC 7306, which soft has.

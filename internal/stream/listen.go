@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -83,7 +84,11 @@ func loopbackOf(data []byte) netip.Addr {
 func (l *Listener) Addr() netip.AddrPort { return l.inner.Addr() }
 
 // Accept returns the next connection. An error is final.
-func (l *Listener) Accept() (*Conn, error) {
+func (l *Listener) Accept() (*Conn, error) { return l.AcceptUntil(nil) }
+
+// AcceptUntil is Accept, but fails with os.ErrDeadlineExceeded, which is not final, if
+// timeout is closed while it waits.
+func (l *Listener) AcceptUntil(timeout <-chan struct{}) (*Conn, error) {
 	if l.ctx.Err() == nil {
 		select {
 		case c := <-l.ready:
@@ -92,6 +97,8 @@ func (l *Listener) Accept() (*Conn, error) {
 			defer c.mu.Unlock()
 			c.rx.size.mayGrow = true
 			return c, nil
+		case <-timeout:
+			return nil, os.ErrDeadlineExceeded
 		case <-l.ctx.Done():
 		}
 	}

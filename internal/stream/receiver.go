@@ -22,6 +22,8 @@ type receiver struct {
 	tag    uint64 // of the connection, for the IDs of its receives
 	window uint64 // how far the peer may run ahead of the reader, on a small ring
 
+	leastWindow uint64 // on any ring, as SetReadBuffer asks
+
 	// Every small receive slot is in posted, or in the inbox's free or arrivals.
 	posted    fifo.Queue[*slot] // the device's, in the order of use
 	ungranted int               // of those, how many the next frame will grant
@@ -116,9 +118,9 @@ func (rx *receiver) limitRunsLow(consumed uint64) bool {
 
 func (rx *receiver) currentWindow() uint64 {
 	if rx.size.grown {
-		return rx.window * uint64(rx.size.largeSlots) / (minLargeSlots / 2)
+		return max(rx.leastWindow, rx.window*uint64(rx.size.largeSlots)/(minLargeSlots/2))
 	}
-	return rx.window
+	return max(rx.leastWindow, rx.window)
 }
 
 // refill posts receives of one size for the next frame to grant, and reports

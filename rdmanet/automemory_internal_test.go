@@ -1,0 +1,36 @@
+package rdmanet
+
+import (
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestFailureCacheWithManyHosts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := failureCache{hosts: failureTable{}, ports: failureTable{}}
+		key := func(i int) peerKey { return peerKey{host: strconv.Itoa(i), port: "80"} }
+		const hosts = maxRemembered + 100
+		for i := range hosts {
+			c.remember(key(i), errRDMASlow)
+		}
+		if _, reason := c.recall(key(hosts - 1)); reason == nil {
+			t.Error("a full table does not take new hosts")
+		}
+		time.Sleep(365 * 24 * time.Hour)
+		remembered, rechecks := 0, 0
+		for i := range hosts {
+			recheck, reason := c.recall(key(i))
+			if reason != nil {
+				remembered++
+			}
+			if recheck {
+				rechecks++
+			}
+		}
+		if remembered != maxRemembered || rechecks != maxRechecks {
+			t.Errorf("%d hosts are remembered, and %d rechecked at once", remembered, rechecks)
+		}
+	})
+}
