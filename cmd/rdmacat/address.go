@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -14,14 +15,16 @@ import (
 // An address is a checked dial string.
 type address struct {
 	network  string
-	hostport string
+	hostport string // or the path of a Unix socket
 	port     int
 }
 
-// addressSyntax reads addresses as the flags -4, -6 and -n direct.
+// addressSyntax reads addresses as the flags --network, -4, -6 and -n direct.
 type addressSyntax struct {
+	network string // of an address without a scheme; "" is rdma
 	family  string // "4", "6" or ""
 	numeric bool
+	unix    bool // whether a Unix socket will do
 }
 
 // dialAddress reads ADDRESS, or [NETWORK://]HOST PORT.
@@ -36,7 +39,7 @@ func (s addressSyntax) dialAddress(args []string) (a address, err error) {
 	default:
 		return a, fmt.Errorf("unexpected argument %q", args[2])
 	}
-	if err == nil && a.port == 0 {
+	if err == nil && a.port == 0 && !a.isUnix() {
 		err = errors.New("cannot connect to port 0")
 	}
 	return a, err
@@ -52,7 +55,8 @@ func (s addressSyntax) listenAddress(args []string, hostFlag, portFlag string) (
 	case 0:
 		return a, errors.New("missing port to listen on")
 	case 1:
-		if scheme, rest := cutScheme(args[0]); isNumber(rest) {
+		_, unix := cutUnixScheme(args[0])
+		if scheme, rest := cutScheme(args[0]); isNumber(rest) && !unix {
 			a, err = s.join(scheme, rest)
 		} else {
 			a, err = s.parse(args[0])
@@ -65,6 +69,9 @@ func (s addressSyntax) listenAddress(args []string, hostFlag, portFlag string) (
 	if err != nil || hostFlag == "" {
 		return a, err
 	}
+	if a.isUnix() {
+		return a, errors.New("-s does not go with a listener on unix://")
+	}
 	port, noHost := strings.CutPrefix(a.hostport, ":")
 	if !noHost {
 		return a, errors.New("both -s and the address name a host to listen on")
@@ -73,6 +80,9 @@ func (s addressSyntax) listenAddress(args []string, hostFlag, portFlag string) (
 }
 
 func (s addressSyntax) join(host, port string) (address, error) {
+	if _, ok := cutUnixScheme(host); ok {
+		return address{}, fmt.Errorf("a Unix socket has no port, but %q follows %q", port, host)
+	}
 	scheme, host := cutScheme(host)
 	if _, _, err := net.SplitHostPort(host); err == nil {
 		return address{}, fmt.Errorf("two ports: %q and %q", host, port)
@@ -81,6 +91,15 @@ func (s addressSyntax) join(host, port string) (address, error) {
 }
 
 func (s addressSyntax) parse(text string) (address, error) {
+	if path, ok := cutUnixScheme(text); ok {
+		if !s.unix {
+			return address{}, errors.New("unix:// needs -l and --forward")
+		}
+		return unixAddress(path)
+	}
+	if strings.HasPrefix(text, "/") || strings.HasPrefix(text, "./") {
+		return address{}, fmt.Errorf("address %s is a path; a Unix socket is written unix://%[1]s", text)
+	}
 	network, hostport, err := rdmanet.SplitAddress(text)
 	if err != nil {
 		return address{}, err
@@ -101,9 +120,7 @@ func (s addressSyntax) parse(text string) (address, error) {
 	if err != nil {
 		return address{}, err
 	}
-	if network == "" {
-		network = "rdma"
-	}
+	network = cmp.Or(network, s.network, "rdma")
 	if s.family != "" {
 		base := strings.TrimRight(network, "46")
 		if network != base && network != base+s.family {
@@ -113,6 +130,8 @@ func (s addressSyntax) parse(text string) (address, error) {
 	}
 	return address{network, hostport, port}, nil
 }
+
+func (a address) isUnix() bool { return a.network == "unix" }
 
 // family returns "4", "6" or "".
 func (a address) family() string { return strings.TrimLeft(a.network, "abcdefghijklmnopqrstuvwxyz") }

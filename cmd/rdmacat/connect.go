@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -23,9 +24,11 @@ func (o *options) logVerbose(format string, args ...any) {
 }
 
 // config lets the library speak under -v: it alone knows why auto listens only on TCP.
+// Without a Logger the library follows RDMANET, which is right under --log, or if that asks for more.
 func (o *options) config() rdmanet.Config {
 	config := rdmanet.Config{RemoteMemory: o.remoteMemory}
-	if !o.verbose {
+	s, _ := settings.FromEnv() // if that fails, so will the dial or listen
+	if !o.verbose || o.ownLog || s.Log != nil && s.Log.Enabled(zap.DebugLevel) {
 		return config
 	}
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "name", MessageKey: "message", ConsoleSeparator: ": ",
@@ -35,6 +38,19 @@ func (o *options) config() rdmanet.Config {
 }
 
 func dial(ctx context.Context, o *options, to address) (*peer, error) {
+	c, err := dialConn(ctx, o, to)
+	if err != nil {
+		return nil, causeOr(ctx, err)
+	}
+	p := newPeer(c)
+	o.logVerbose("connected to %v", p)
+	return p, nil
+}
+
+func dialConn(ctx context.Context, o *options, to address) (net.Conn, error) {
+	if to.isUnix() {
+		return dialUnix(ctx, to.hostport, o.idle)
+	}
 	d := rdmanet.Dialer{Timeout: o.idle, Config: o.config()}
 	if o.source != "" {
 		local, err := net.ResolveTCPAddr("tcp"+to.family(), o.source)
@@ -43,13 +59,7 @@ func dial(ctx context.Context, o *options, to address) (*peer, error) {
 		}
 		d.LocalAddr = local
 	}
-	c, err := d.DialContext(ctx, to.network, to.hostport)
-	if err != nil {
-		return nil, causeOr(ctx, err)
-	}
-	p := newPeer(c)
-	o.logVerbose("connected to %v", p)
-	return p, nil
+	return d.DialContext(ctx, to.network, to.hostport)
 }
 
 // A listener accepts the peers that --allow admits.
@@ -59,9 +69,14 @@ type listener struct {
 }
 
 // listen returns a listener that closes when ctx ends.
-func listen(ctx context.Context, o *options) (*listener, error) {
-	config := rdmanet.ListenConfig{Config: o.config()}
-	l, err := config.Listen(ctx, o.address.network, o.address.hostport)
+func listen(ctx context.Context, o *options) (_ *listener, err error) {
+	var l net.Listener
+	if o.address.isUnix() {
+		l, err = listenUnix(o.address.hostport)
+	} else {
+		config := rdmanet.ListenConfig{Config: o.config()}
+		l, err = config.Listen(ctx, o.address.network, o.address.hostport)
+	}
 	if err != nil {
 		return nil, causeOr(ctx, err)
 	}
@@ -84,7 +99,7 @@ func (l *listener) accept(ctx context.Context) (*peer, error) {
 			return nil, causeOr(ctx, err)
 		}
 		p := newPeer(c)
-		if admits(l.allow, c.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()) {
+		if l.address.isUnix() || admits(l.allow, c.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()) {
 			l.logVerbose("connection from %v", p)
 			return p, nil
 		}

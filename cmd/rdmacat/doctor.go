@@ -69,7 +69,7 @@ func examine(ctx context.Context, host string) []cm.Finding {
 			lookup = []cm.Finding{{Check: "name", Failed: true, Detail: err.Error(), Advice: "check the name, or give an IP address"}}
 		}
 	}
-	findings := cm.Diagnose(peers...)
+	findings := append(cm.Diagnose(peers...), checkSettings()...)
 	excuseSpareRoutes(findings)
 	if !slices.ContainsFunc(findings, func(f cm.Finding) bool { return f.Failed && f.Check != "route" }) {
 		findings = append(findings, checkConnection(ctx))

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -36,9 +37,27 @@ type network struct{ name, host string }
 var (
 	tcp  = network{"tcp", "127.0.0.1"}
 	soft = network{"soft", "127.0.0.1"}
+
+	unixSocket = network{name: "unix"}
 )
 
 func (n network) anyPort() string { return n.name + "://" + net.JoinHostPort(n.host, "0") }
+
+// freeAddress is anyPort, or for a Unix socket a path at which nothing is yet.
+func (n network) freeAddress(t *testing.T) string {
+	if n == unixSocket {
+		return "unix://" + socketPath(t)
+	}
+	return n.anyPort()
+}
+
+// socketPath returns a path in a new folder. That of t.TempDir may be too long for a socket.
+func socketPath(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "rdmacat")
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return filepath.Join(dir, "socket")
+}
 
 // confirming lists the networks on which a peer confirms what it has read.
 func confirming() []network {
@@ -187,7 +206,13 @@ type server struct {
 }
 
 func newServer(t *testing.T, n network) *server {
-	l, err := rdmanet.Listen("tcp", n.anyPort())
+	var l net.Listener
+	var err error
+	if n == unixSocket {
+		l, err = listenUnix(socketPath(t))
+	} else {
+		l, err = rdmanet.Listen("tcp", n.anyPort())
+	}
 	must(t, err)
 	watchdog := time.AfterFunc(patience, func() { l.Close() })
 	t.Cleanup(func() {
@@ -205,6 +230,10 @@ func (s *server) accept() conn {
 
 func connect(t *testing.T, url string) conn {
 	t.Helper()
+	if path, ok := cutUnixScheme(url); ok {
+		c, err := dialUnix(t.Context(), path, patience)
+		return adopt(t, c, err)
+	}
 	c, err := rdmanet.DialTimeout("tcp", url, patience)
 	return adopt(t, c, err)
 }

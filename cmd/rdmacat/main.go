@@ -18,6 +18,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"syscall"
+
+	"github.com/rdmanet/rdmanet/internal/settings"
 )
 
 // version is set by -ldflags "-X main.version=...". Without that it is the module's.
@@ -43,6 +45,13 @@ func main() {
 		log.Printf("%v\nTry 'rdmacat --help'.", err)
 		os.Exit(exitUsage)
 	}
+	if err = o.overrides.apply(); err == nil && o.connects() {
+		_, err = settings.FromEnv()
+	}
+	if err != nil {
+		log.Print(err)
+		os.Exit(exitUsage)
+	}
 	if err := run(signalContext(), o); err != nil {
 		// Whoever sent a signal knows of it, and ssh ends every ProxyCommand with one.
 		if o.verbose || !errors.Is(err, errSignal) {
@@ -64,6 +73,8 @@ func run(ctx context.Context, o *options) error {
 		return runDoctor(ctx, o)
 	case o.devices:
 		return runDevices(o)
+	case o.connections:
+		return runConnections(o)
 	case o.selftest && o.listen:
 		return serveSelftest(ctx, o)
 	case o.selftest:

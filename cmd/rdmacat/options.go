@@ -3,48 +3,17 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"math"
 	"net"
 	"net/netip"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 )
 
-const usage = `Usage:
-  rdmacat ADDRESS | HOST PORT            connect, and copy stdin and stdout
-  rdmacat -l ADDRESS | [HOST] PORT       listen for one connection, and do the same
-  rdmacat -l ADDRESS --forward ADDRESS   relay every connection
-  rdmacat --bench [-l] ADDRESS           measure latency, throughput and CPU
-  rdmacat selftest -l [ADDRESS]          wait for the following, on the other host
-  rdmacat selftest [HOST | ADDRESS]      test the fabric to HOST, or this host alone
-  rdmacat --doctor [--json] [HOST]       say what is missing here, or on the way to HOST
-  rdmacat --devices [--json]             list devices, ports, addresses and error counters
-
-ADDRESS is [NETWORK://]HOST:PORT. NETWORK is rdma (the default), soft (iWARP in
-software, which needs no device), auto (RDMA if possible, else TCP) or tcp.
-
-Examples:
-  rdmacat -l 9000 | tar x                        on node7, and then
-  tar c data | rdmacat node7 9000
-  rdmacat -l soft://:9000 >copy                  the same without RDMA hardware
-  rdmacat soft://node7:9000 <file
-  rdmacat -l tcp://127.0.0.1:6379 --forward rdma://db:6379
-  ssh -o ProxyCommand='rdmacat auto://%%h %%p' node7
-
-Options:
-%s
-Exit status is 0 if both directions ended cleanly, 1 after a failure, a truncation
-or an expired -w, and 2 for bad usage.
-`
-
 // options is the command line, checked.
 type options struct {
-	help, version, doctor, devices, bench, relay, selftest bool // at most one is obeyed
+	help, version, doctor, devices, bench, relay, selftest, connections bool // at most one is obeyed
 
 	listen, keep, probe   bool
 	noStdin, noHalfClose  bool
@@ -54,6 +23,9 @@ type options struct {
 	remoteMemory, alone   bool          // of selftest; alone is without another host
 	idle, quit, benchTime time.Duration // idle is 0, and quit negative, for never
 
+	overrides overrides
+	ownLog    bool // whether --log was given
+
 	address address
 	target  address        // of --forward
 	source  string         // host and port to dial from, or ""
@@ -61,49 +33,8 @@ type options struct {
 	host    string         // of --doctor, or ""
 }
 
-// rawOptions are the flags that only go into making options.
-type rawOptions struct {
-	ipv4, ipv6, numeric, halfClose  bool
-	sourceHost, sourcePort, forward string
-	allow                           []string
-}
-
-func newFlags(o *options, raw *rawOptions) *pflag.FlagSet {
-	o.quit, o.benchTime = -time.Second, 2*time.Second
-	f := pflag.NewFlagSet("rdmacat", pflag.ContinueOnError)
-	f.SetOutput(io.Discard)
-	f.SortFlags = false
-	f.BoolVarP(&o.listen, "listen", "l", false, "listen instead of connecting")
-	f.BoolVarP(&o.keep, "keep-open", "k", false, "with -l, take one connection after another")
-	f.BoolVarP(&raw.ipv4, "ipv4", "4", false, "use only IPv4")
-	f.BoolVarP(&raw.ipv6, "ipv6", "6", false, "use only IPv6")
-	f.BoolVarP(&raw.numeric, "numeric", "n", false, "look up no names")
-	f.StringVarP(&raw.sourceHost, "source", "s", "", "local `ADDR` to connect from or listen on")
-	f.StringVarP(&raw.sourcePort, "source-port", "p", "", "local `PORT` to connect from or listen on")
-	f.BoolVarP(&o.noStdin, "no-stdin", "d", false, "do not read stdin")
-	f.BoolVarP(&raw.halfClose, "half-close", "N", false, "send EOF when stdin ends (the default)")
-	f.BoolVar(&o.noHalfClose, "no-half-close", false, "send EOF only after the peer has")
-	f.VarP((*seconds)(&o.quit), "quit-after", "q", "quit this long after stdin ends; negative is never")
-	f.VarP((*seconds)(&o.idle), "timeout", "w", "fail if connecting, or a silence, lasts this long")
-	f.BoolVarP(&o.probe, "probe", "z", false, "only check that something listens")
-	f.BoolVarP(&o.verbose, "verbose", "v", false, "report addresses and connections on stderr")
-	f.BoolVar(&o.progress, "progress", false, "show progress even if stderr is no terminal")
-	f.BoolVar(&o.noProgress, "no-progress", false, "never show progress")
-	f.StringVar(&raw.forward, "forward", "", "with -l, relay every connection to `ADDRESS`")
-	f.StringSliceVar(&raw.allow, "allow", nil, "with -l, admit only peers in `CIDR`; may be repeated")
-	f.BoolVar(&o.bench, "bench", false, "measure the link to an rdmacat --bench -l")
-	f.Var((*seconds)(&o.benchTime), "duration", "length of each speed test of --bench or selftest")
-	f.BoolVar(&o.doctor, "doctor", false, "check this host's RDMA set-up")
-	f.BoolVar(&o.devices, "devices", false, "list this host's RDMA devices")
-	f.BoolVar(&o.json, "json", false, "print JSON for --doctor, --devices, --bench or selftest")
-	f.BoolVar(&o.version, "version", false, "print the version")
-	f.BoolVarP(&o.help, "help", "h", false, "print this help")
-	return f
-}
-
-func helpText() string {
-	return fmt.Sprintf(usage, newFlags(new(options), new(rawOptions)).FlagUsages())
-}
+// connects reports whether the command dials or listens for its user.
+func (o *options) connects() bool { return o.address.network != "" }
 
 func parseOptions(args []string) (*options, error) {
 	o, raw := new(options), new(rawOptions)
@@ -111,8 +42,10 @@ func parseOptions(args []string) (*options, error) {
 	if err := flags.Parse(args); err != nil || o.help || o.version {
 		return o, err
 	}
+	o.ownLog = flags.Changed("log")
 	o.relay = flags.Changed("forward")
 	o.selftest = !o.doctor && !o.devices && namesSelftest(args, flags, o.listen)
+	o.connections = !o.doctor && !o.devices && namesConnections(flags, o.listen)
 	if err := o.checkCombination(flags); err != nil {
 		return nil, err
 	}
@@ -132,7 +65,7 @@ func parseOptions(args []string) (*options, error) {
 			return nil, fmt.Errorf("no host in %q", args[0])
 		}
 		return o, nil
-	case o.doctor || o.devices:
+	case o.doctor || o.devices || o.connections:
 		return o, nil
 	case flags.Changed("allow") && len(raw.allow) == 0:
 		return nil, errors.New("--allow is empty")
@@ -168,10 +101,20 @@ func namesSelftest(line []string, flags *pflag.FlagSet, listen bool) bool {
 	return !hasPort || listen && line[0] == "selftest"
 }
 
+// namesConnections reports whether the only argument that is no flag is the command
+// connections. It is a host's name after "--", and where the line gives it a port.
+func namesConnections(flags *pflag.FlagSet, listen bool) bool {
+	hasPort := listen && flags.Changed("source-port")
+	return flags.NArg() == 1 && flags.Arg(0) == "connections" && flags.ArgsLenAtDash() != 0 && !hasPort
+}
+
 // setSelftestAddress is setAddresses where the port, or the whole address, may be left out.
 func (o *options) setSelftestAddress(raw *rawOptions, args []string) error {
 	scheme, rest := "", ""
 	if len(args) > 0 {
+		if _, ok := cutUnixScheme(args[0]); ok {
+			return errors.New("selftest tests rdma or soft, not unix")
+		}
 		scheme, rest = cutScheme(args[0])
 	}
 	_, _, noPort := net.SplitHostPort(rest)
@@ -196,62 +139,8 @@ func (o *options) setSelftestAddress(raw *rawOptions, args []string) error {
 	return nil
 }
 
-// checkCombination refuses flags that contradict each other or would do nothing.
-func (o *options) checkCombination(flags *pflag.FlagSet) error {
-	const common = "ipv4 ipv6 numeric source source-port timeout verbose "
-	mode, allowed := "", common+"listen keep-open allow no-stdin half-close no-half-close quit-after probe progress no-progress"
-	switch {
-	case o.doctor:
-		mode, allowed = "--doctor", "doctor json verbose"
-	case o.devices:
-		mode, allowed = "--devices", "devices json verbose"
-	case o.selftest:
-		mode, allowed = "selftest", "ipv4 ipv6 numeric source source-port verbose listen allow duration json"
-	case o.relay:
-		mode, allowed = "--forward", common+"forward listen keep-open allow"
-	case o.bench:
-		mode, allowed = "--bench", common+"bench listen keep-open allow duration json"
-	}
-	var errs []error
-	flags.Visit(func(f *pflag.Flag) {
-		switch {
-		case slices.Contains(strings.Fields(allowed), f.Name):
-		case mode != "":
-			errs = append(errs, fmt.Errorf("%s does not go with %s", flagName(f), mode))
-		case f.Name == "json":
-			errs = append(errs, errors.New("--json needs --doctor, --devices, --bench or selftest"))
-		default:
-			errs = append(errs, fmt.Errorf("%s needs --bench or selftest", flagName(f)))
-		}
-	})
-	for _, pair := range [][2]string{
-		{"ipv4", "ipv6"}, {"half-close", "no-half-close"}, {"progress", "no-progress"},
-		{"probe", "listen"}, {"duration", "listen"}, {"json", "listen"},
-	} {
-		if a, b := flags.Lookup(pair[0]), flags.Lookup(pair[1]); a.Changed && b.Changed {
-			errs = append(errs, fmt.Errorf("%s does not go with %s", flagName(a), flagName(b)))
-		}
-	}
-	for _, name := range []string{"keep-open", "allow", "forward"} {
-		if f := flags.Lookup(name); f.Changed && !o.listen {
-			errs = append(errs, fmt.Errorf("%s needs -l", flagName(f)))
-		}
-	}
-	if len(errs) > 0 {
-		return errs[0]
-	}
-	return nil
-}
-
-func flagName(f *pflag.Flag) string {
-	if f.Shorthand != "" {
-		return "-" + f.Shorthand
-	}
-	return "--" + f.Name
-}
-
 func (o *options) setAddresses(raw *rawOptions, args []string) (err error) {
-	syntax := addressSyntax{numeric: raw.numeric}
+	syntax := addressSyntax{network: o.overrides.Network, numeric: raw.numeric, unix: o.relay}
 	if raw.ipv4 {
 		syntax.family = "4"
 	} else if raw.ipv6 {
@@ -259,7 +148,10 @@ func (o *options) setAddresses(raw *rawOptions, args []string) (err error) {
 	}
 	if o.listen {
 		o.address, err = syntax.listenAddress(args, raw.sourceHost, raw.sourcePort)
-		o.announce = o.address.port == 0 // nobody could find it otherwise
+		o.announce = o.address.port == 0 && !o.address.isUnix() // nobody could find it otherwise
+		if o.address.isUnix() && len(o.allow) > 0 {
+			return errors.New("--allow does not go with a listener on unix://; the permissions of its file say who may connect")
+		}
 		if err == nil && o.relay {
 			o.target, err = syntax.dialAddress([]string{raw.forward})
 		}
@@ -277,24 +169,4 @@ func (o *options) setAddresses(raw *rawOptions, args []string) (err error) {
 	}
 	o.address, err = syntax.dialAddress(args)
 	return err
-}
-
-// seconds is a flag that takes netcat's plain seconds, or a duration such as 500ms.
-type seconds time.Duration
-
-func (s *seconds) Type() string { return "SECS" }
-func (s *seconds) String() string {
-	return strconv.FormatFloat(time.Duration(*s).Seconds(), 'g', -1, 64)
-}
-
-func (s *seconds) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if n, numErr := strconv.ParseFloat(text, 64); numErr == nil && math.Abs(n) < 1e9 {
-		d, err = time.Duration(n*float64(time.Second)), nil
-	}
-	if err != nil {
-		return errors.New("want a number of seconds, or a duration such as 500ms")
-	}
-	*s = seconds(d)
-	return nil
 }

@@ -29,6 +29,21 @@ func TestAddresses(t *testing.T) {
 		"-l -p 9000 10.0.0.1":     "rdma 10.0.0.1:9000",
 		"-l -s ::1 -6 tcp://9000": "tcp6 [::1]:9000",
 
+		"-l unix:///run/a.sock --forward b:1":   "unix /run/a.sock",
+		"-l UNIX:/run/a:1 --forward b:1":        "unix /run/a:1",
+		"-4nl unix://9000 --forward 10.0.0.1:1": "unix 9000",
+		"-l unix://@a --forward unix://b":       "unix @a",
+		"unix:9000":                             "rdma unix:9000",
+
+		"--network Auto node7 22":      "auto node7:22",
+		"--network soft -4l 9000":      "soft4 :9000",
+		"--network soft tcp://node7:1": "tcp node7:1",
+
+		"connections 9000":     "rdma connections:9000",
+		"connections http":     "rdma connections:http",
+		"connections:9000":     "rdma connections:9000",
+		"-lp 9000 connections": "rdma connections:9000",
+
 		"selftest 9000":        "rdma selftest:9000",
 		"selftest:9000":        "rdma selftest:9000",
 		"-l selftest 9000":     "rdma selftest:9000",
@@ -112,6 +127,25 @@ func TestBadUsage(t *testing.T) {
 		"selftest --bench a":        "--bench does not go with selftest",
 		"selftest -p 1 a":           "-p needs -l",
 		"selftest a 1 2":            "unexpected argument",
+
+		"--spin 50 a 1":        "needs a unit",
+		"--tos 1,2 a 1":        "0 to 255",
+		"--log=info,tos=1 a 1": `"--log"`,
+		"--network udp a 1":    "want auto",
+		"--devices --tos 8":    "--tos does not go with --devices",
+
+		"connections -l":                         "-l does not go with connections",
+		"-- connections":                         "missing port",
+		"unix:///a":                              "needs -l and --forward",
+		"selftest unix:///a":                     "not unix",
+		"-l 1 --forward unix://":                 "missing path",
+		"-l 1 --forward /run/a":                  "unix:///run/a",
+		"-l unix:///a 1 --forward b:1":           "has no port",
+		"-l unix:///a -s ::1 --forward b:1":      "-s does not go with",
+		"-l unix:///a --allow ::1 --forward b:1": "--allow does not go with",
+		"-l 1 --forward unix://~/a":              "does not expand",
+
+		"-l 1 --forward unix://" + strings.Repeat("a", 108): "has 108 bytes",
 	} {
 		if _, err := parseOptions(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want an error with %q", line, err, want)

@@ -4,6 +4,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/peerstate"
 )
 
 // pollPeerEOF is the event of a socket whose other end has sent EOF.
@@ -23,4 +25,17 @@ func sendQueueLength(c syscall.Conn) (length int) {
 		return 0
 	}
 	return length
+}
+
+// unixPeerState says whether the other end of the Unix socket c has closed. Linux
+// reports that as a hang-up, and as an error too if that end left bytes unread. EOF
+// alone is no hang-up, unless both ends have sent it.
+func unixPeerState(c syscall.Conn) peerstate.State {
+	switch ready, err := poll(c, 0, 0); {
+	case err != nil || ready&unix.POLLERR != 0:
+		return peerstate.Failed
+	case ready&unix.POLLHUP != 0:
+		return peerstate.Closed
+	}
+	return peerstate.Open
 }

@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/peerstate"
 )
 
 // These systems have no common event for a half-closed socket, and no common way
@@ -14,3 +16,5 @@ import (
 const pollPeerEOF = unix.POLLHUP
 
 func sendQueueLength(syscall.Conn) int { return 0 }
+
+func unixPeerState(syscall.Conn) peerstate.State { return peerstate.Open }

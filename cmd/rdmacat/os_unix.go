@@ -57,7 +57,7 @@ func control(c syscall.Conn, use func(fd int) error) error {
 
 // poll waits up to that many milliseconds, or with -1 for ever, until f has one of
 // the events, an error or a hang-up. It returns those that f has.
-func poll(f *os.File, events int16, milliseconds int) (ready int16, err error) {
+func poll(f syscall.Conn, events int16, milliseconds int) (ready int16, err error) {
 	err = control(f, func(fd int) error {
 		for fds := []unix.PollFd{{Fd: int32(fd), Events: events}}; ; {
 			if _, err := unix.Poll(fds, milliseconds); !errors.Is(err, unix.EINTR) {

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/windows"
+
+	"github.com/rdmanet/rdmanet/internal/peerstate"
 )
 
 // Windows has no job control.
@@ -25,6 +27,9 @@ func disconnected(syscall.Conn) bool { return false }
 
 // Winsock does not say how much it still has to send.
 func sendQueueLength(syscall.Conn) int { return 0 }
+
+// Winsock shows that the other end has closed only to a read or a write.
+func unixPeerState(syscall.Conn) peerstate.State { return peerstate.Open }
 
 // cpuTime returns the user and system time of this process so far.
 func cpuTime() (time.Duration, error) {

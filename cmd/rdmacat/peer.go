@@ -15,7 +15,7 @@ import (
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
-// conn is what *rdmanet.Conn and *net.TCPConn have in common.
+// conn is what *rdmanet.Conn, *net.TCPConn and *unixConn have in common.
 type conn interface {
 	net.Conn
 	CloseWrite() error
@@ -43,6 +43,9 @@ func newPeer(c net.Conn) *peer {
 
 // String gives the peer's address as a dial string, and the device if there is one.
 func (p *peer) String() string {
+	if c, ok := p.conn.(*unixConn); ok {
+		return c.name
+	}
 	info := rdmanet.InfoOf(p.conn)
 	s := fmt.Sprintf("%s://%s", info.Network, p.conn.RemoteAddr())
 	if info.Network == "rdma" {
@@ -77,23 +80,31 @@ func (p *peer) Write(b []byte) (int, error) {
 	return n, err
 }
 
-func (p *peer) isTCP() bool {
-	_, ok := p.conn.(*net.TCPConn)
-	return ok
+// isSocket reports whether p is a TCP or Unix socket, whose peer confirms nothing.
+func (p *peer) isSocket() bool {
+	_, ok := p.conn.(*rdmanet.Conn)
+	return !ok
 }
 
 // state says how far the peer has got in ending the connection, and with Failed
 // the reason. On TCP a close looks like EOF alone, and so like Open, until the
 // peer's host answers data or a keepalive probe with a reset.
 func (p *peer) state() (peerstate.State, error) {
-	tcp, ok := p.conn.(*net.TCPConn)
-	switch {
-	case !ok:
-		return peerstate.Of(p.conn)
-	case disconnected(tcp):
-		return peerstate.Failed, fmt.Errorf("%v has gone: %w", p, syscall.ECONNRESET)
+	state := peerstate.Open
+	switch c := p.conn.(type) {
+	case *net.TCPConn:
+		if disconnected(c) {
+			state = peerstate.Failed
+		}
+	case *unixConn:
+		state = unixPeerState(c)
+	default:
+		return peerstate.Of(c)
 	}
-	return peerstate.Open, nil
+	if state == peerstate.Failed {
+		return state, fmt.Errorf("%v has gone: %w", p, syscall.ECONNRESET)
+	}
+	return state, nil
 }
 
 // gone reports whether the peer is known to have closed or failed.
@@ -113,7 +124,7 @@ func (p *peer) unacknowledged() int {
 
 // closeWrite sends EOF.
 func (p *peer) closeWrite() error {
-	if err := p.conn.CloseWrite(); p.isTCP() {
+	if err := p.conn.CloseWrite(); p.isSocket() {
 		return err
 	}
 	// The peer may have read everything and gone. Whether it did is for shutdown to say.
@@ -122,13 +133,13 @@ func (p *peer) closeWrite() error {
 
 // close ends the connection in order, without waiting for the peer to read.
 func (p *peer) close() error {
-	if p.isTCP() {
+	if p.isSocket() {
 		_ = p.conn.SetLinger(-1) // as in newPeer
 	}
 	return p.conn.Close()
 }
 
-// shutdown ends the connection in order. Except on TCP, which cannot tell, it
+// shutdown ends the connection in order. Except on a socket, which cannot tell, it
 // succeeds only once the peer has read all that we sent and ended in order too.
 func (p *peer) shutdown(ctx context.Context) error {
 	if c, ok := p.conn.(*rdmanet.Conn); ok {
@@ -140,7 +151,8 @@ func (p *peer) shutdown(ctx context.Context) error {
 	return p.close()
 }
 
-// reset breaks the connection, unless it has already ended.
+// reset breaks the connection, unless it has already ended. A Unix socket has no
+// reset, so it is only closed.
 func (p *peer) reset() {
 	_ = p.conn.SetLinger(0)
 	_ = p.conn.Close()

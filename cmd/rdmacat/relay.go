@@ -143,9 +143,9 @@ func releaseRelay(ctx context.Context, complete, silent *flow) error {
 //
 // Closing tells an end that its bytes were taken, and only one end can be told after
 // the other has confirmed that. So receiver, the end that was sent more, is asked to
-// confirm, for as long as sender is there to hear of it. TCP can do neither.
+// confirm, for as long as sender is there to hear of it. A socket can do neither.
 func finishRelay(ctx context.Context, receiver, sender *peer) error {
-	if sender.isTCP() {
+	if sender.isSocket() {
 		return asDeparture(cmp.Or(sender.close(), receiver.close()))
 	}
 	wanted, cancel := context.WithCancel(ctx)
