@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/autotcp"
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
@@ -76,7 +77,7 @@ func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (net.Conn, 
 	case <-time.After(headStart):
 		reason = errRDMASlow
 	}
-	tcp, tcpErr := d.netDialer().DialContext(tcpCtx, t.tcp(), t.hostport)
+	tcp, tcpErr := autotcp.Dial(tcpCtx, d.netDialer(), t.tcp(), t.hostport)
 	if tcpErr != nil {
 		// A refusal shows that the host is up. One that is down says nothing about its RDMA.
 		if isSilence(reason) && errors.Is(tcpErr, syscall.ECONNREFUSED) {
@@ -125,7 +126,7 @@ func (d *Dialer) recheck(t target, key peerKey, headStart time.Duration) {
 }
 
 func (d *Dialer) fallBack(ctx context.Context, t target, reason error) (net.Conn, error) {
-	conn, err := d.netDialer().DialContext(ctx, t.tcp(), t.hostport)
+	conn, err := autotcp.Dial(ctx, d.netDialer(), t.tcp(), t.hostport)
 	if err == nil {
 		d.noteFallback(t, reason)
 	}

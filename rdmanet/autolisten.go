@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/rdmanet/rdmanet/internal/deadline"
 )
 
 // portTries is how many of TCP's free ports are tried for one that RDMA has free too.
@@ -46,7 +48,7 @@ func (lc *ListenConfig) listenAuto(ctx context.Context, t target) (net.Listener,
 type autoListener struct {
 	tcp      net.Listener
 	rdma     *listener
-	deadline *acceptDeadline // of Accept; the feeders have none
+	deadline *deadline.Accept // of Accept; the feeders have none
 	results  chan accepted
 	closed   chan struct{}
 	once     sync.Once // closes closed
@@ -59,7 +61,7 @@ type accepted struct {
 }
 
 func newAutoListener(tcp net.Listener, rdma *listener) *autoListener {
-	l := &autoListener{tcp: tcp, rdma: rdma, deadline: newAcceptDeadline(), results: make(chan accepted), closed: make(chan struct{})}
+	l := &autoListener{tcp: tcp, rdma: rdma, deadline: deadline.NewAccept(), results: make(chan accepted), closed: make(chan struct{})}
 	l.feeders.Go(func() { l.feed(tcp) })
 	l.feeders.Go(func() { l.feed(rdma) })
 	return l
@@ -92,7 +94,7 @@ func abort(conn net.Conn) {
 }
 
 func (l *autoListener) Accept() (net.Conn, error) {
-	passed, err := l.deadline.begin()
+	passed, err := l.deadline.Begin()
 	if err == nil {
 		select {
 		case r := <-l.results:
@@ -107,7 +109,7 @@ func (l *autoListener) Accept() (net.Conn, error) {
 }
 
 func (l *autoListener) SetDeadline(t time.Time) error {
-	if err := l.deadline.set(t); err != nil {
+	if err := l.deadline.Set(t); err != nil {
 		return opError("set", string(familyAuto), nil, l.Addr(), err)
 	}
 	return nil
@@ -116,7 +118,7 @@ func (l *autoListener) SetDeadline(t time.Time) error {
 func (l *autoListener) Addr() net.Addr { return l.tcp.Addr() }
 
 func (l *autoListener) Close() error {
-	l.deadline.close()
+	l.deadline.Close()
 	l.once.Do(func() { close(l.closed) })
 	tcpErr, rdmaErr := l.tcp.Close(), l.rdma.Close()
 	l.feeders.Wait()

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
@@ -62,6 +63,12 @@ func (lc *ListenConfig) listen(ctx context.Context, t target) (net.Listener, err
 		return nil, err
 	}
 	return closeWhenDropped(l), nil
+}
+
+// A deadlineListener is what every listener of this package's networks is.
+type deadlineListener interface {
+	net.Listener
+	SetDeadline(time.Time) error
 }
 
 // A listenerHandle is the application's reference to a listener. The listener's own
@@ -125,7 +132,7 @@ func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (*listener, 
 		return nil, opError("listen", t.network, nil, net.TCPAddrFromAddrPort(addr), err)
 	}
 	lc.logger().Info("listening", zap.String("network", t.network), zap.Stringer("local", inner.Addr()))
-	return &listener{inner, t, net.TCPAddrFromAddrPort(inner.Addr()), lc.logger(), newAcceptDeadline()}, nil
+	return &listener{inner, t, net.TCPAddrFromAddrPort(inner.Addr()), lc.logger(), deadline.NewAccept()}, nil
 }
 
 type listener struct {
@@ -133,12 +140,12 @@ type listener struct {
 	target   target
 	addr     *net.TCPAddr
 	log      *zap.Logger
-	deadline *acceptDeadline
+	deadline *deadline.Accept
 }
 
 func (l *listener) Accept() (net.Conn, error) {
 	var c *stream.Conn
-	passed, err := l.deadline.begin()
+	passed, err := l.deadline.Begin()
 	if err == nil {
 		c, err = l.inner.AcceptUntil(passed)
 	}
@@ -149,14 +156,14 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 func (l *listener) SetDeadline(t time.Time) error {
-	if err := l.deadline.set(t); err != nil {
+	if err := l.deadline.Set(t); err != nil {
 		return opError("set", l.target.network, nil, l.addr, err)
 	}
 	return nil
 }
 
 func (l *listener) Close() error {
-	l.deadline.close()
+	l.deadline.Close()
 	if err := l.inner.Close(); err != nil {
 		return opError("close", l.target.network, nil, l.addr, err)
 	}

@@ -24,6 +24,10 @@ func InfoOf(c net.Conn) Info {
 	case *Conn:
 		info := c.s.Info()
 		return Info{string(c.family), info.Device, info.Rate}
+	case interface{ RDMANetInfo() (string, string, int64) }: // a *net.TCPConn, in a program built by rdmago
+		if network, device, rate := c.RDMANetInfo(); network != "" {
+			return Info{network, device, rate}
+		}
 	case interface{ NetConn() net.Conn }:
 		return InfoOf(c.NetConn())
 	}

@@ -1,35 +1,29 @@
-package rdmanet
+package deadline
 
 import (
 	"net"
 	"os"
 	"sync"
 	"time"
-
-	"github.com/rdmanet/rdmanet/internal/deadline"
 )
 
-// A deadlineListener is what every listener of this package's networks is.
-type deadlineListener interface {
-	net.Listener
-	SetDeadline(time.Time) error
-}
-
-// An acceptDeadline is a listener's deadline, in a form that Accept can select on.
-type acceptDeadline struct {
+// An Accept is a listener's deadline, in a form that Accept can select on.
+type Accept struct {
 	mu       sync.Mutex // guards the rest
-	deadline deadline.Deadline
+	deadline Deadline
 	passed   chan struct{} // closed when the deadline passes, and replaced when it is next set
 	closed   bool          // the listener is closed
 }
 
-func newAcceptDeadline() *acceptDeadline {
-	d := &acceptDeadline{passed: make(chan struct{})}
+// NewAccept returns an Accept with no deadline set.
+func NewAccept() *Accept {
+	d := &Accept{passed: make(chan struct{})}
 	d.deadline.Init(&d.mu, func() { close(d.passed) })
 	return d
 }
 
-func (d *acceptDeadline) set(t time.Time) error {
+// Set moves the deadline to t, or fails if the listener is closed.
+func (d *Accept) Set(t time.Time) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
@@ -42,9 +36,9 @@ func (d *acceptDeadline) set(t time.Time) error {
 	return nil
 }
 
-// begin is called at the start of Accept. It returns the channel that ends the wait, or
+// Begin is called at the start of Accept. It returns the channel that ends the wait, or
 // the reason why Accept must fail even if a connection is ready.
-func (d *acceptDeadline) begin() (passed <-chan struct{}, err error) {
+func (d *Accept) Begin() (passed <-chan struct{}, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
@@ -56,7 +50,8 @@ func (d *acceptDeadline) begin() (passed <-chan struct{}, err error) {
 	return d.passed, nil
 }
 
-func (d *acceptDeadline) close() {
+// Close records that the listener is closed, and stops the timer.
+func (d *Accept) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true

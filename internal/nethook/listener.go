@@ -1,0 +1,123 @@
+package nethook
+
+import (
+	"cmp"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/deadline"
+	"github.com/rdmanet/rdmanet/rdmanet"
+)
+
+// A Listener stands behind a *net.TCPListener. Its owner must close it.
+type Listener struct {
+	rdma     *rdmaListener
+	tcp      *feeder // nil in the mode RDMAAlone
+	deadline *deadline.Accept
+	closing  atomic.Bool   // set by the first Close
+	closed   chan struct{} // closed by it
+}
+
+func newListener(rdma *rdmaListener, tcp Acceptor) *Listener {
+	l := &Listener{rdma: rdma, deadline: deadline.NewAccept(), closed: make(chan struct{})}
+	if tcp != nil {
+		l.tcp = startFeeder(tcp)
+	}
+	return l
+}
+
+// Port returns the port that l listens on.
+func (l *Listener) Port() uint16 { return l.rdma.key.addr.Port() }
+
+// Accept returns a [*Conn], or a connection of [Listen.TCP].
+func (l *Listener) Accept() (io.Closer, error) {
+	passed, err := l.deadline.Begin()
+	if err != nil {
+		return nil, err
+	}
+	var fromTCP chan accepted
+	if l.tcp != nil {
+		fromTCP = l.tcp.results
+	}
+	for fromRDMA := l.rdma.results; ; {
+		select {
+		case r := <-fromTCP:
+			return r.conn, r.err
+		case r := <-fromRDMA:
+			if r.err == nil {
+				return newConn(r.conn.(*rdmanet.Conn)), nil
+			}
+			if l.tcp == nil {
+				return nil, cause(r.err)
+			}
+			fromRDMA = nil // the library has logged its failure, and TCP carries on
+		case <-passed:
+			return nil, os.ErrDeadlineExceeded
+		case <-l.closed:
+			return nil, net.ErrClosed
+		}
+	}
+}
+
+// SetDeadline sets the deadline of Accept.
+func (l *Listener) SetDeadline(t time.Time) error { return l.deadline.Set(t) }
+
+// Close closes l, and interrupts Accept.
+func (l *Listener) Close() error {
+	if l.closing.Swap(true) {
+		return net.ErrClosed
+	}
+	l.deadline.Close()
+	close(l.closed)
+	var tcpErr error
+	if l.tcp != nil {
+		tcpErr = l.tcp.close()
+	}
+	return cmp.Or(tcpErr, cause(l.rdma.release()))
+}
+
+// A feeder turns a listener into a channel, so that Accept can wait for two.
+type feeder struct {
+	from    Acceptor
+	results chan accepted
+	stop    chan struct{}
+	stopped chan struct{}
+}
+
+type accepted struct {
+	conn io.Closer
+	err  error
+}
+
+func startFeeder(from Acceptor) *feeder {
+	f := &feeder{from, make(chan accepted), make(chan struct{}), make(chan struct{})}
+	go f.run()
+	return f
+}
+
+func (f *feeder) run() {
+	defer close(f.stopped)
+	for {
+		conn, err := f.from.Accept()
+		select {
+		case f.results <- accepted{conn, err}:
+		case <-f.stop:
+			if err == nil { // reset it, as the kernel does with one that was never accepted
+				_ = conn.(interface{ SetLinger(int) error }).SetLinger(0)
+				_ = conn.Close()
+			}
+			return
+		}
+	}
+}
+
+// close closes the listener, and waits for the goroutine. It is called once.
+func (f *feeder) close() error {
+	close(f.stop)
+	err := f.from.Close()
+	<-f.stopped
+	return err
+}
