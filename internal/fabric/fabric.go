@@ -43,7 +43,7 @@ type Options struct {
 	RecvDepth int // most receives outstanding
 
 	// OwnDomain gives the endpoint a protection domain and pools that no other
-	// endpoint shares. Only such an endpoint may Register.
+	// endpoint shares. Only such an endpoint may give its peer access to memory.
 	OwnDomain bool
 
 	TOS        uint8         // IP type of service; zero is the system's default
@@ -140,8 +140,17 @@ type Endpoint interface {
 	// beside any call before Stop, and may block briefly.
 	Abort(cause error)
 
-	// Register makes mem, which is not Go memory, usable on this endpoint alone.
+	// Register makes mem, which is not Go memory, usable in the endpoint's domain.
+	// Without OwnDomain, access must be just ReadOnly. Such a registration may
+	// outlast the endpoint, until its Domain closes.
 	Register(mem []byte, access Access) (Registration, error)
+
+	// RegisterDMABuf is Register for another device's memory. If the endpoint
+	// cannot use that, the error matches errors.ErrUnsupported.
+	RegisterDMABuf(buf DMABuf, access Access) (Registration, error)
+
+	// Domain returns the endpoint's protection domain, or nil if it cannot send a Tail.
+	Domain() *Domain
 
 	// Stop disconnects and destroys the queue pair, dropping unsent work. Once it
 	// returns, the device touches no buffer, but the completion queue may still
@@ -150,7 +159,7 @@ type Endpoint interface {
 	Stop()
 
 	// Close releases the rest. Before it, the owner has called Stop, returned
-	// every block to its pool and closed every registration.
+	// every block to its pool and closed every registration that may not outlast it.
 	Close()
 }
 

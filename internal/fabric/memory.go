@@ -24,7 +24,7 @@ type Pool interface {
 }
 
 // Access is what a peer may do to registered memory. The local device may
-// always read and write it.
+// always read it, and may write it unless it is ReadOnly.
 type Access uint8
 
 // The rights.
@@ -32,7 +32,21 @@ const (
 	RemoteRead Access = 1 << iota
 	RemoteWrite
 	RemoteAtomic
+
+	// ReadOnly is no right, and never goes to a peer. It keeps the local device from
+	// writing, so it excludes RemoteWrite and RemoteAtomic.
+	ReadOnly Access = 1 << 7
 )
+
+// A DMABuf is part of a buffer that another device, such as a GPU, shares through a descriptor.
+type DMABuf struct {
+	FD     int
+	Offset int64
+
+	// Addrs stands for the bytes in work requests, and has the same offset in its
+	// page as Offset. It is only a range of addresses: to touch it is a fault.
+	Addrs []byte
+}
 
 // A Registration is memory that a device may use.
 type Registration struct {
@@ -41,7 +55,6 @@ type Registration struct {
 	Addr      uint64 // of the first byte, for the peer's; as aligned as the memory
 
 	// Close ends all access. It is called once, and may run beside any call of
-	// the endpoint before Close. A peer that uses RemoteKey afterwards breaks
-	// the connection.
+	// an endpoint. A peer that uses RemoteKey afterwards breaks the connection.
 	Close func() error
 }

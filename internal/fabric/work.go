@@ -50,6 +50,11 @@ type Send struct {
 	Signaled bool // success yields a completion; failure may yield one anyway
 	Inline   bool // Buf is copied, and is the caller's again when Post returns
 
+	// Tail, unless empty, follows Buf in the same message, and is the device's for as
+	// long. It is for a signalled OpSend that is not Inline, on an endpoint with a Domain.
+	Tail    []byte
+	TailKey uint32
+
 	RemoteKey     uint32
 	Addr          uint64
 	Operand, Swap uint64

@@ -23,6 +23,8 @@ func PinnedBytes() int64 { return pinned.Load() }
 
 // A domain is a protection domain with its pools.
 type domain struct {
+	fabric.Domain
+
 	pd           verbs.PD
 	rings, slots *buffer.Pool
 
@@ -42,6 +44,7 @@ func newDomain(d *verbs.Device) (*domain, error) {
 }
 
 func (d *domain) close() {
+	d.Close()
 	d.rings.Close()
 	d.slots.Close()
 	d.probeTarget.close()

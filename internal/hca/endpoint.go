@@ -226,19 +226,6 @@ func (e *endpoint) FirstArrival() {
 
 func (e *endpoint) Post(b *fabric.Batch) error { return e.qp.Post(b) }
 
-func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
-	if e.domain == e.device.shared {
-		return fabric.Registration{}, errors.New("hca: Register on an endpoint that shares its domain")
-	}
-	if len(mem) == 0 {
-		return fabric.Registration{}, fabric.Failure(syscall.EINVAL, "no memory to register")
-	}
-	if !e.device.Limits.Atomics {
-		access &^= fabric.RemoteAtomic
-	}
-	return e.domain.register(mem, access)
-}
-
 // down ends the connection because of a failure of the device or a queue.
 func (e *endpoint) down(err error) { e.end(err, true) }
 

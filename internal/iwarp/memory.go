@@ -2,6 +2,8 @@ package iwarp
 
 import (
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -103,6 +105,17 @@ func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registrati
 		return nil
 	}}, nil
 }
+
+var errNoDMABuf = fmt.Errorf("%w: a DMA-BUF needs an RDMA device, and the network soft has none", errors.ErrUnsupported)
+
+// RegisterDMABuf implements [fabric.Endpoint].
+func (e *endpoint) RegisterDMABuf(fabric.DMABuf, fabric.Access) (fabric.Registration, error) {
+	return fabric.Registration{}, errNoDMABuf
+}
+
+// Domain implements [fabric.Endpoint]. A send here can wait for as long as the peer's
+// process is stopped, so it must not hold the application's memory as a Tail.
+func (e *endpoint) Domain() *fabric.Domain { return nil }
 
 // unregistered stands for the memory behind a local key that names none.
 var unregistered = &region{closed: true}

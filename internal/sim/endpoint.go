@@ -20,6 +20,7 @@ type endpoint struct {
 	peer    *endpoint
 	down    func(error)
 	queue   *queue
+	domain  *fabric.Domain
 
 	recvs       []fabric.Recv // from nextRecv on
 	nextRecv    int
@@ -59,7 +60,7 @@ func (n *Network) open(local, remote netip.AddrPort, opts fabric.Options, r *req
 	}
 	l := lane{net: n}
 	e := &endpoint{
-		net: n, opts: opts, request: r, queue: n.queueFor(r == nil),
+		net: n, opts: opts, request: r, queue: n.queueFor(r == nil), domain: n.chooseDomain(opts.OwnDomain),
 		info: fabric.Info{
 			Local: local, Remote: remote, Device: "sim0", Rate: n.cfg.Rate, MaxInline: n.cfg.MaxInline,
 			ReadDepth: n.cfg.ReadDepth, Atomics: !n.cfg.NoAtomics, ReadsNeedRemoteWrite: n.cfg.ReadsNeedRemoteWrite,
@@ -206,4 +207,5 @@ func (e *endpoint) Close() {
 	}
 	e.closed = true
 	n.endpoints = slices.DeleteFunc(n.endpoints, func(other *endpoint) bool { return other == e })
+	n.closeIfUnused(e.domain)
 }

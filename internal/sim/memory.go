@@ -1,7 +1,10 @@
 package sim
 
 import (
+	"errors"
+	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
@@ -11,7 +14,7 @@ import (
 type registration struct {
 	mem    []byte
 	access fabric.Access
-	owner  *endpoint // nil for a pool's block
+	domain *fabric.Domain // nil for a pool's block
 }
 
 func (n *Network) register(r registration) uint32 {
@@ -25,7 +28,7 @@ func address(mem []byte) uint64 { return uint64(reflect.ValueOf(&mem[0]).Pointer
 // find returns size bytes at addr, or nil unless e may reach them with key.
 func (e *endpoint) find(key uint32, addr uint64, size int, access fabric.Access) []byte {
 	r, ok := e.net.keys[key]
-	if !ok || r.owner != nil && r.owner != e || r.access&access != access {
+	if !ok || r.domain != nil && r.domain != e.domain || r.access&access != access {
 		return nil
 	}
 	off := addr - address(r.mem)
@@ -47,14 +50,20 @@ func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registrati
 	n := e.net
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if !e.opts.OwnDomain || e.closed {
+	outlasts := access == fabric.ReadOnly
+	if !e.opts.OwnDomain && !outlasts || e.closed {
 		return fabric.Registration{}, n.violate("Register without a domain of its own")
+	}
+	if access&fabric.ReadOnly != 0 && access&(fabric.RemoteWrite|fabric.RemoteAtomic) != 0 {
+		return fabric.Registration{}, n.violate("the right to write to memory that is read-only")
 	}
 	if err := n.fault(CallRegister); err != nil {
 		return fabric.Registration{}, err
 	}
-	key := n.register(registration{mem, access, e})
-	e.registered++
+	key := n.register(registration{mem, access, e.domain})
+	if !outlasts {
+		e.registered++
+	}
 	return fabric.Registration{Key: key, RemoteKey: key, Addr: address(mem), Close: func() error {
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -62,9 +71,42 @@ func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registrati
 			return n.violate("registration closed twice")
 		}
 		delete(n.keys, key)
-		e.registered--
+		if !outlasts {
+			e.registered--
+		}
 		return nil
 	}}, nil
+}
+
+func (e *endpoint) RegisterDMABuf(fabric.DMABuf, fabric.Access) (fabric.Registration, error) {
+	return fabric.Registration{}, fmt.Errorf("%w: the simulator cannot register a DMA-BUF", errors.ErrUnsupported)
+}
+
+func (e *endpoint) Domain() *fabric.Domain { return e.domain }
+
+// chooseDomain returns the domain of a new endpoint.
+func (n *Network) chooseDomain(own bool) *fabric.Domain {
+	if !own {
+		for _, e := range n.endpoints {
+			if !e.opts.OwnDomain {
+				return e.domain
+			}
+		}
+	}
+	return new(fabric.Domain)
+}
+
+// closeIfUnused closes a domain that has no endpoints. It drops the lock meanwhile.
+func (n *Network) closeIfUnused(d *fabric.Domain) {
+	if slices.ContainsFunc(n.endpoints, func(e *endpoint) bool { return e.domain == d }) {
+		return
+	}
+	n.unlocked(d.Close)
+	for _, r := range n.keys {
+		if r.domain == d {
+			_ = n.violate("a registration outlasts its domain")
+		}
+	}
 }
 
 // Blocks are on Go's heap, where the race detector can see them. They pass

@@ -5,7 +5,8 @@
 //   - more work than the queues hold, where only polling frees the send queue;
 //   - more reads than the read depth, or a read with a zero key;
 //   - inline data beyond a small limit, or an empty SEND;
-//   - a buffer that is not registered when the device gets round to it;
+//   - a buffer that is not registered when the device gets round to it, or that it
+//     must write and may only read;
 //   - an acceptor that sends before it has received;
 //   - calls out of the order that package fabric lays down.
 //

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 	"syscall"
@@ -24,7 +25,7 @@ func (e *endpoint) enqueue(s fabric.Send) error {
 	e.inQueue[g]++
 	e.outstanding[g] = append(e.outstanding[g], s.ID)
 	lost := func() bool { return e.broken || e.peer.broken || e.net.cut }
-	e.wire.add(e.transit(len(s.Buf)), func() {
+	e.wire.add(e.transit(len(s.Buf)+len(s.Tail)), func() {
 		if lost() || g == pushes && !e.execute(&s) {
 			return
 		}
@@ -58,6 +59,8 @@ func (e *endpoint) check(s *fabric.Send) error {
 		return n.violate("%d bytes inline", len(s.Buf))
 	case s.Op == fabric.OpSend && len(s.Buf) == 0:
 		return n.violate("empty send")
+	case len(s.Tail) > 0 && (s.Op != fabric.OpSend || s.Inline || !s.Signaled):
+		return n.violate("a tail on anything but a signalled send from memory")
 	case pull && (!s.Signaled || s.RemoteKey == 0):
 		return n.violate("read without a signal or a key")
 	case pull && len(s.Buf) == 0 && n.cfg.ProbeTargets:
@@ -92,10 +95,13 @@ func (e *endpoint) execute(s *fabric.Send) bool {
 		if s.Op == fabric.OpRead && e.net.cfg.ReadsNeedRemoteWrite {
 			access = fabric.RemoteWrite
 		}
-		err = e.checkLocal(s.Buf, s.Key, access)
+		err = cmp.Or(e.checkLocal(s.Buf, s.Key, access), e.checkLocal(s.Tail, s.TailKey, 0))
+	}
+	if err == nil && groupOf(s.Op) == pulls && e.net.keys[s.Key].access&fabric.ReadOnly != 0 {
+		err = e.net.violate("read into memory that is read-only")
 	}
 	if err == nil && s.Op == fabric.OpSend {
-		err = e.peer.receive(s.Buf)
+		err = e.peer.receive(s.Buf, s.Tail)
 	} else if err == nil {
 		err = e.peer.serve(s)
 	}
@@ -105,20 +111,22 @@ func (e *endpoint) execute(s *fabric.Send) bool {
 	return err == nil
 }
 
-func (e *endpoint) receive(msg []byte) error {
+func (e *endpoint) receive(head, tail []byte) error {
 	if e.nextRecv == len(e.recvs) {
 		return e.net.violate("SEND finds no receive")
 	}
 	r := &e.recvs[e.nextRecv]
-	if len(msg) > len(r.Buf) {
-		return e.net.violate("SEND of %d bytes finds a receive of %d", len(msg), len(r.Buf))
+	size := len(head) + len(tail)
+	if size > len(r.Buf) {
+		return e.net.violate("SEND of %d bytes finds a receive of %d", size, len(r.Buf))
 	}
 	if err := e.checkLocal(r.Buf, r.Key, 0); err != nil {
 		return err
 	}
 	e.nextRecv++
 	e.heard = true
-	e.pushLater(&e.received, r.ID, copy(r.Buf, msg), nil)
+	copy(r.Buf[copy(r.Buf, head):], tail)
+	e.pushLater(&e.received, r.ID, size, nil)
 	return nil
 }
 

@@ -20,7 +20,7 @@ static int post_recvs(struct rn_ibv_context *device, struct rn_ibv_qp *qp, const
 	return device->post_recv(qp, wr, &bad);
 }
 
-static void describe(struct rn_ibv_send_wr *wr, struct rn_ibv_sge *sge, const struct rn_send *s, int pad_reads) {
+static void describe(struct rn_ibv_send_wr *wr, struct rn_ibv_sge sge[2], const struct rn_send *s, int pad_reads) {
 	*sge = (struct rn_ibv_sge){s->buf.data, s->buf.len, s->key};
 	// Providers read only the members that the opcode calls for, so the rest of
 	// the 128 bytes is not cleared.
@@ -34,6 +34,8 @@ static void describe(struct rn_ibv_send_wr *wr, struct rn_ibv_sge *sge, const st
 	switch (s->op) {
 	case RN_OP_SEND:
 		wr->opcode = RN_IBV_WR_SEND;
+		if (s->tail.len > 0)
+			sge[wr->num_sge++] = (struct rn_ibv_sge){s->tail.data, s->tail.len, s->tail_key};
 		break;
 	case RN_OP_WRITE:
 		wr->opcode = RN_IBV_WR_RDMA_WRITE;
@@ -56,9 +58,9 @@ static void describe(struct rn_ibv_send_wr *wr, struct rn_ibv_sge *sge, const st
 
 static int post_sends(struct rn_ibv_context *device, struct rn_ibv_qp *qp, const struct rn_send *s, int n, int pad_reads) {
 	struct rn_ibv_send_wr wr[CHUNK], *bad;
-	struct rn_ibv_sge sge[CHUNK];
+	struct rn_ibv_sge sge[CHUNK][2];
 	for (int i = 0; i < n; i++) {
-		describe(&wr[i], &sge[i], &s[i], pad_reads);
+		describe(&wr[i], sge[i], &s[i], pad_reads);
 		wr[i].next = i + 1 < n ? &wr[i + 1] : NULL;
 	}
 	int result = device->post_send(qp, wr, &bad);

@@ -30,7 +30,8 @@ struct rn_send {
 	struct rn_slice buf;
 	uint32_t key;
 	uint8_t op, signaled, inlined;
-	uint32_t remote_key;
+	struct rn_slice tail;
+	uint32_t tail_key, remote_key;
 	rn_uint64 addr, operand, swap;
 };
 

@@ -57,6 +57,8 @@ func _() {
 	_ = same[unsafe.Offsetof(s.Op)-unsafe.Offsetof(cs.op)]
 	_ = same[unsafe.Offsetof(s.Signaled)-unsafe.Offsetof(cs.signaled)]
 	_ = same[unsafe.Offsetof(s.Inline)-unsafe.Offsetof(cs.inlined)]
+	_ = same[unsafe.Offsetof(s.Tail)-unsafe.Offsetof(cs.tail)]
+	_ = same[unsafe.Offsetof(s.TailKey)-unsafe.Offsetof(cs.tail_key)]
 	_ = same[unsafe.Offsetof(s.RemoteKey)-unsafe.Offsetof(cs.remote_key)]
 	_ = same[unsafe.Offsetof(s.Addr)-unsafe.Offsetof(cs.addr)]
 	_ = same[unsafe.Offsetof(s.Operand)-unsafe.Offsetof(cs.operand)]

@@ -51,6 +51,10 @@
 #define RN_DECLARE(library, version, result, name, parameters, arguments) result rn_##name parameters;
 RN_FUNCTIONS(RN_DECLARE)
 
+// Old versions of libibverbs lack this one. It may be called if rn_has_dmabuf says so.
+int rn_has_dmabuf(void);
+struct rn_ibv_mr *rn_ibv_reg_dmabuf_mr(void *pd, uint64_t offset, size_t n, uint64_t iova, int fd, int access);
+
 // rn_load opens the libraries. It returns 0, or -1 with the reason in why.
 int rn_load(char *why, size_t size);
 

@@ -29,7 +29,17 @@ func (pd PD) Close() { C.rn_ibv_dealloc_pd(pd.c) }
 
 // Register pins mem, which is neither empty nor Go memory.
 func (pd PD) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
-	flags := C.int(C.RN_IBV_ACCESS_LOCAL_WRITE)
+	mr, err := C.rn_ibv_reg_mr(pd.c, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), accessFlags(access))
+	if mr == nil {
+		return fabric.Registration{}, failed("ibv_reg_mr", err)
+	}
+	return registration(mr, uint64(address(&mem[0]))), nil
+}
+
+func accessFlags(access fabric.Access) (flags C.int) {
+	if access&fabric.ReadOnly == 0 {
+		flags |= C.RN_IBV_ACCESS_LOCAL_WRITE
+	}
 	if access&fabric.RemoteRead != 0 {
 		flags |= C.RN_IBV_ACCESS_REMOTE_READ
 	}
@@ -39,14 +49,14 @@ func (pd PD) Register(mem []byte, access fabric.Access) (fabric.Registration, er
 	if access&fabric.RemoteAtomic != 0 {
 		flags |= C.RN_IBV_ACCESS_REMOTE_ATOMIC
 	}
-	mr, err := C.rn_ibv_reg_mr(pd.c, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), flags)
-	if mr == nil {
-		return fabric.Registration{}, failed("ibv_reg_mr", err)
-	}
+	return flags
+}
+
+func registration(mr *C.struct_rn_ibv_mr, addr uint64) fabric.Registration {
 	return fabric.Registration{
 		Key:       uint32(mr.lkey),
 		RemoteKey: uint32(mr.rkey),
-		Addr:      uint64(address(&mem[0])),
+		Addr:      addr,
 		Close:     func() error { return returned("ibv_dereg_mr", C.rn_ibv_dereg_mr(mr)) },
-	}, nil
+	}
 }

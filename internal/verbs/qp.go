@@ -8,7 +8,9 @@ package verbs
 import "C"
 
 import (
+	"errors"
 	"runtime"
+	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
@@ -25,6 +27,7 @@ type QP struct {
 	id        ID
 	Tag       Tag
 	MaxInline int
+	TakesTail bool // a send may have two buffers
 }
 
 // NewQP makes the queue pair of id, which is on d. Both of its queues report to cq.
@@ -34,11 +37,14 @@ func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, err
 	if d.Limits.Driver == SIW {
 		q.padReads = 1
 	}
+	// The device's max_sge is no guide, since it is the lesser of the limits for sends and
+	// for receives. A second element takes room that the inline bytes need anyway.
+	elements := C.uint32_t(2)
 	create := func(inline uint32, listOperations bool) (bool, error) {
 		attr := C.struct_rn_ibv_qp_init_attr_ex{
 			qp_context: tag, send_cq: cq.c, recv_cq: cq.c, qp_type: C.RN_IBV_QPT_RC,
 			comp_mask: C.RN_IBV_QP_INIT_ATTR_PD, pd: pd.c,
-			max_send_wr: C.uint32_t(sendDepth), max_send_sge: 1,
+			max_send_wr: C.uint32_t(sendDepth), max_send_sge: elements,
 			max_recv_wr: C.uint32_t(recvDepth), max_recv_sge: 1,
 			max_inline_data: C.uint32_t(inline),
 		}
@@ -50,7 +56,12 @@ func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, err
 		q.qp, q.MaxInline = id.c.qp, int(min(uint32(attr.max_inline_data), inlineSizes[0]))
 		return result == 0, errno
 	}
-	if err := d.inline.search(d.Limits.Driver, create); err != nil {
+	err := d.inline.search(d.Limits.Driver, create)
+	if q.TakesTail = err == nil; errors.Is(err, syscall.EINVAL) {
+		elements = 1
+		err = d.inline.search(d.Limits.Driver, create)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return q, nil

@@ -4,6 +4,8 @@ package verbs
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/netip"
 	"runtime"
 	"time"
@@ -14,10 +16,13 @@ import (
 
 // Load says why the libraries cannot be used.
 func Load() error {
-	if runtime.GOOS != "linux" {
-		return ErrNotLinux
+	switch runtime.GOOS {
+	case "linux":
+		return ErrNoCgo
+	case "windows":
+		return ErrWindows
 	}
-	return ErrNoCgo
+	return ErrNotLinux
 }
 
 // The rest lets importers compile. Since Open fails, they reach none of it.
@@ -41,6 +46,7 @@ type (
 	QP struct {
 		Tag       Tag
 		MaxInline int
+		TakesTail bool
 	}
 )
 
@@ -106,6 +112,14 @@ func (*CQSet) Close()               {}
 func (PD) Close() {}
 func (PD) Register([]byte, fabric.Access) (fabric.Registration, error) {
 	return fabric.Registration{}, Load()
+}
+
+func LoadDMABuf() error {
+	return fmt.Errorf("%w: a DMA-BUF needs libibverbs: %w", errors.ErrUnsupported, Load())
+}
+
+func (*Device) RegisterDMABuf(PD, fabric.DMABuf, fabric.Access) (fabric.Registration, error) {
+	return fabric.Registration{}, LoadDMABuf()
 }
 
 func (*QP) Post(*fabric.Batch) error { return Load() }
