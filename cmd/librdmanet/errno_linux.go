@@ -1,0 +1,7 @@
+package main
+
+import "C"
+
+import "syscall"
+
+func cErrno(errno syscall.Errno) C.int { return C.int(errno) }

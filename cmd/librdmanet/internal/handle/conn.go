@@ -1,0 +1,175 @@
+package handle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/rdmanet"
+)
+
+// A conn is a connection, or a dial that may become one.
+type conn struct {
+	watch       watch
+	cancelDial  context.CancelFunc
+	nonBlocking atomic.Bool // the latest call had a timeout of zero
+
+	dialled chan struct{} // closed once the rest is set
+	usable  atomic.Bool   // dialled is closed and dialErr is nil, which this is quicker to tell
+
+	dialErr         error
+	netConn         net.Conn
+	stream          pollable.Conn
+	network, device string
+}
+
+func newConn(timeout time.Duration, callbacks *callbackQueue) *conn {
+	c := &conn{cancelDial: func() {}, dialled: make(chan struct{})}
+	c.watch.init(c, callbacks)
+	c.noteTimeout(timeout)
+	return c
+}
+
+// dial starts a dial, which a positive timeout bounds.
+func dial(address string, timeout time.Duration, callbacks *callbackQueue) *conn {
+	c := newConn(timeout, callbacks)
+	ctx, cancel := context.WithCancel(context.Background())
+	c.cancelDial = cancel
+	go func() {
+		defer cancel()
+		dialer, start := rdmanet.Dialer{Timeout: max(timeout, 0)}, time.Now()
+		netConn, err := dialer.DialAddr(ctx, address)
+		switch {
+		case err == nil:
+		case ctx.Err() != nil:
+			err = errClosed
+		case timeout > 0 && time.Since(start) >= timeout && isTimeout(err):
+			err = failure(syscall.ETIMEDOUT, err.Error())
+		}
+		c.establish(netConn, err)
+	}()
+	return c
+}
+
+// establish records the result of a dial or an accept.
+func (c *conn) establish(netConn net.Conn, err error) {
+	if c.netConn = netConn; err == nil {
+		if c.stream, c.network, c.device = pollable.Of(netConn); c.stream == nil {
+			c.network = netConn.LocalAddr().Network()
+			c.stream, err = newTCPConn(netConn.(*net.TCPConn))
+		}
+	}
+	c.dialErr = err
+	c.usable.Store(err == nil)
+	close(c.dialled)
+}
+
+func (c *conn) noteTimeout(timeout time.Duration) {
+	if zero := timeout == 0; zero != c.nonBlocking.Load() { // a load is much cheaper than a store
+		c.nonBlocking.Store(zero)
+	}
+}
+
+// awaitDial returns the result of the dial, and what is left of timeout.
+func (c *conn) awaitDial(timeout time.Duration) (time.Duration, error) {
+	if c.usable.Load() {
+		return timeout, nil
+	}
+	limit := startLimit(timeout)
+	if !limit.await(c.dialled) {
+		return 0, notReady("dial", timeout)
+	}
+	if timeout > 0 {
+		timeout = max(limit.left(), 1) // zero would change the error
+	}
+	return timeout, c.dialErr
+}
+
+func (c *conn) checkEstablished() error {
+	_, err := c.awaitDial(0)
+	if errors.Is(err, ErrWouldBlock) {
+		return failure(syscall.ENOTCONN, "the dial is still under way")
+	}
+	return err
+}
+
+func (c *conn) read(p []byte, timeout time.Duration) (int, error) {
+	c.noteTimeout(timeout)
+	timeout, err := c.awaitDial(timeout)
+	if err != nil || len(p) == 0 {
+		return 0, err
+	}
+	n, err := c.stream.Read(p, timeout)
+	if err == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
+		return 0, nil
+	}
+	c.watch.used(pollable.Read, n < len(p))
+	return n, c.wrap("read", err, timeout)
+}
+
+func (c *conn) write(p []byte, timeout time.Duration) (int, error) {
+	c.noteTimeout(timeout)
+	timeout, err := c.awaitDial(timeout)
+	if err != nil {
+		return 0, err
+	}
+	n, err := c.stream.Write(p, timeout)
+	if c.watch.used(pollable.Write, n < len(p)); n > 0 {
+		return n, nil // a failure lasts, so the next call reports it
+	}
+	return 0, c.wrap("write", err, timeout)
+}
+
+// wrap gives the cause of a call's failure its context.
+func (c *conn) wrap(op string, err error, timeout time.Duration) error {
+
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, pollable.ErrNotReady):
+		return notReady(op, timeout)
+	case errors.As(err, new(*net.OpError)):
+		return err
+	}
+	return fmt.Errorf("%s %s %v->%v: %w", op, c.network, c.netConn.LocalAddr(), c.netConn.RemoteAddr(), err)
+}
+
+func (c *conn) Ready(d pollable.Direction) bool {
+	select {
+	case <-c.dialled:
+		return c.dialErr != nil || c.stream.Ready(d)
+	default:
+		return false
+	}
+}
+
+func (c *conn) Await(d pollable.Direction) {
+	if <-c.dialled; c.dialErr == nil {
+		c.stream.Await(d)
+	}
+}
+
+func (c *conn) watcher() *watch { return &c.watch }
+
+func (c *conn) localAddress() (string, error) {
+	if err := c.checkEstablished(); err != nil {
+		return "", err
+	}
+	return c.network + "://" + c.netConn.LocalAddr().String(), nil
+}
+
+func (c *conn) closesInBackground() bool { return c.nonBlocking.Load() || c.watch.inUse.Load() }
+
+func (c *conn) close() error {
+	c.cancelDial()
+	if <-c.dialled; c.dialErr != nil {
+		return nil
+	}
+	return c.wrap("close", c.stream.Close(), -1)
+}

@@ -1,0 +1,142 @@
+package handle
+
+import (
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/rdmanet"
+)
+
+// acceptAhead is how many connections a listener holds ready, beyond its backlog.
+const acceptAhead = 16
+
+// A listener accepts ahead of the program, since a net.Listener cannot tell whether
+// Accept would wait.
+type listener struct {
+	watch   watch
+	inner   net.Listener
+	address string
+	feeder  sync.WaitGroup
+
+	mu      sync.Mutex    // guards the rest
+	changed chan struct{} // closed and replaced when the rest changes
+	conns   []net.Conn
+	err     error // of the Accept after those; no other starts until this has been reported
+	closed  bool
+}
+
+func listen(address string, callbacks *callbackQueue) (*listener, error) {
+	network, hostport, _ := rdmanet.SplitAddress(address) // withScheme has checked it
+	inner, err := rdmanet.Listen(network, hostport)
+	if err != nil {
+		return nil, err
+	}
+	l := &listener{inner: inner, address: network + "://" + inner.Addr().String(), changed: make(chan struct{})}
+	l.watch.init(l, callbacks)
+	l.feeder.Go(l.feed)
+	return l, nil
+}
+
+func (l *listener) feed() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !l.closed {
+		if l.err != nil || len(l.conns) == acceptAhead {
+			l.awaitChange(startLimit(-1))
+			continue
+		}
+		l.mu.Unlock()
+		c, err := l.inner.Accept()
+		l.mu.Lock()
+		if l.err = err; err == nil {
+			l.conns = append(l.conns, c)
+		}
+		l.announceChange()
+	}
+}
+
+// awaitChange reports whether a change came in time. It releases the lock meanwhile.
+func (l *listener) awaitChange(limit limit) bool {
+	changed := l.changed
+	l.mu.Unlock()
+	defer l.mu.Lock()
+	return limit.await(changed)
+}
+
+func (l *listener) announceChange() {
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+func (l *listener) accept(timeout time.Duration) (net.Conn, error) {
+	c, err := l.next(timeout)
+	l.watch.used(pollable.Read, err != nil)
+	return c, err
+}
+
+func (l *listener) next(timeout time.Duration) (c net.Conn, err error) {
+	limit := startLimit(timeout)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !l.ready(pollable.Read) {
+		if !l.awaitChange(limit) {
+			return nil, notReady("accept", timeout)
+		}
+	}
+	switch {
+	case l.closed:
+		return nil, errClosed
+	case len(l.conns) > 0:
+		c, l.conns[0], l.conns = l.conns[0], nil, l.conns[1:]
+	default:
+		err, l.err = l.err, nil
+	}
+	l.announceChange()
+	return c, err
+}
+
+func (l *listener) ready(d pollable.Direction) bool {
+	return l.closed || d == pollable.Read && (len(l.conns) > 0 || l.err != nil)
+}
+
+func (l *listener) Ready(d pollable.Direction) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ready(d)
+}
+
+func (l *listener) Await(d pollable.Direction) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !l.ready(d) {
+		l.awaitChange(startLimit(-1))
+	}
+}
+
+func (l *listener) watcher() *watch { return &l.watch }
+
+func (l *listener) localAddress() (string, error) { return l.address, nil }
+
+// The port must be free when Close returns, and that waits for no peer.
+func (l *listener) closesInBackground() bool { return false }
+
+// close resets the connections that the program never accepted, as the kernel would.
+func (l *listener) close() error {
+	l.mu.Lock()
+	l.closed = true
+	l.announceChange()
+	l.mu.Unlock()
+	err := l.inner.Close()
+	l.feeder.Wait()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, c := range l.conns {
+		_ = c.(interface{ SetLinger(int) error }).SetLinger(0) // fails only once closed
+		_ = c.Close()
+	}
+	l.conns = nil
+	return err
+}

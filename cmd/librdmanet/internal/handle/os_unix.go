@@ -1,0 +1,47 @@
+//go:build unix
+
+package handle
+
+import (
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/pollable"
+)
+
+const errSocketNotReady = unix.EAGAIN
+
+// setNonBlocking has nothing to do, since package net has done it.
+func setNonBlocking(syscall.RawConn) error { return nil }
+
+func readSocket(fd uintptr, p []byte) (int, error) { return unix.Read(int(fd), p) }
+
+func writeSocket(fd uintptr, p []byte) (int, error) {
+	return unix.SendmsgN(int(fd), p, nil, nil, unix.MSG_NOSIGNAL)
+}
+
+func pollSocket(fd uintptr, d pollable.Direction) bool {
+	fds := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	if d == pollable.Write {
+		fds[0].Events = unix.POLLOUT
+	}
+	for {
+		if n, err := unix.Poll(fds[:], 0); !errors.Is(err, unix.EINTR) {
+			return n != 0
+		}
+	}
+}
+
+// awaitSocket returns once the socket is ready or closed.
+func awaitSocket(raw syscall.RawConn, d pollable.Direction) {
+	await := raw.Read
+	if d == pollable.Write {
+		await = raw.Write
+	}
+	_ = await(func(fd uintptr) bool { return pollSocket(fd, d) })
+}
+
+// portable returns errno as one of POSIX's.
+func portable(errno syscall.Errno) syscall.Errno { return errno }

@@ -1,0 +1,129 @@
+package handle
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/pollable"
+)
+
+// maxTransfer keeps the length of one system call within 32 bits.
+const maxTransfer = 1 << 30
+
+// A tcpConn is a pollable.Conn over TCP. It makes the system calls itself, because
+// package net does not try a call whose deadline has passed.
+type tcpConn struct {
+	*net.TCPConn
+	raw       syscall.RawConn
+	writeTurn chan struct{} // holds a token while no Write is under way
+
+	// broken is the first failure. The kernel reports it to one call only, and a later
+	// read would take the connection to have ended in order.
+	broken atomic.Pointer[error]
+
+	mu    sync.Mutex                         // guards waits
+	waits [pollable.Directions]chan struct{} // nil, or closed when the wait under way ends
+}
+
+// newTCPConn owns c, even if it fails.
+func newTCPConn(c *net.TCPConn) (*tcpConn, error) {
+	raw, err := c.SyscallConn()
+	if err == nil {
+		err = setNonBlocking(raw)
+	}
+	if err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	t := &tcpConn{TCPConn: c, raw: raw, writeTurn: make(chan struct{}, 1)}
+	t.writeTurn <- struct{}{}
+	return t, nil
+}
+
+// transfer makes one successful call of move, which never waits.
+func (t *tcpConn) transfer(d pollable.Direction, move func(uintptr, []byte) (int, error), p []byte, limit limit) (n int, err error) {
+	p = p[:min(len(p), maxTransfer)]
+	for {
+		if closed := t.raw.Control(func(fd uintptr) { n, err = move(fd, p) }); closed != nil {
+			return 0, net.ErrClosed
+		}
+		switch {
+		case err == nil:
+			return n, nil
+		case !errors.Is(err, errSocketNotReady):
+			return 0, t.noteFailure(err)
+		case limit.left() == 0 || !limit.await(t.wait(d)):
+			return 0, pollable.ErrNotReady
+		}
+	}
+}
+
+// noteFailure returns the first failure. EPIPE is none, since reading can go on.
+func (t *tcpConn) noteFailure(err error) error {
+	if Errno(err) != syscall.EPIPE {
+		t.broken.CompareAndSwap(nil, &err)
+	}
+	if first := t.broken.Load(); first != nil {
+		return *first
+	}
+	return err
+}
+
+func (t *tcpConn) Read(p []byte, timeout time.Duration) (int, error) {
+	n, err := t.transfer(pollable.Read, readSocket, p, startLimit(timeout))
+	if n > 0 || err != nil {
+		return n, err
+	}
+	if first := t.broken.Load(); first != nil {
+		return 0, *first
+	}
+	return 0, io.EOF
+}
+
+func (t *tcpConn) Write(p []byte, timeout time.Duration) (n int, err error) {
+	limit := startLimit(timeout)
+	if !limit.await(t.writeTurn) {
+		return 0, pollable.ErrNotReady
+	}
+	defer func() { t.writeTurn <- struct{}{} }()
+	for n < len(p) && err == nil {
+		var moved int
+		moved, err = t.transfer(pollable.Write, writeSocket, p[n:], limit)
+		n += moved
+	}
+	return n, err
+}
+
+// wait returns a channel that is closed once d has been ready. All calls share one
+// goroutine, which outlasts those that time out.
+func (t *tcpConn) wait(d pollable.Direction) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waits[d] == nil {
+		t.waits[d] = make(chan struct{})
+		go func() {
+			awaitSocket(t.raw, d)
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			close(t.waits[d])
+			t.waits[d] = nil
+		}()
+	}
+	return t.waits[d]
+}
+
+func (t *tcpConn) Ready(d pollable.Direction) bool { return socketReady(t.raw, d) }
+
+func (t *tcpConn) Await(d pollable.Direction) { <-t.wait(d) }
+
+// socketReady takes a closed socket to be ready.
+func socketReady(raw syscall.RawConn, d pollable.Direction) bool {
+	ready := true
+	_ = raw.Control(func(fd uintptr) { ready = pollSocket(fd, d) })
+	return ready
+}

@@ -1,0 +1,30 @@
+// What the library needs of the operating system, which process_linux.c and
+// process_windows.c provide.
+#ifndef LIBRDMANET_PROCESS_H
+#define LIBRDMANET_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// Reports whether this process is a fork of the one that loaded the library.
+bool process_forked(void);
+
+// Makes the program's signal handlers safe to run while a thread is in Go.
+void process_adapt_handlers(void);
+
+// Returns RDMANET if Go's copy of the environment may lack it, or else NULL.
+const char *process_settings(void);
+
+// Keeps message, which is from malloc or NULL, as this thread's, and frees the one before.
+void thread_set_message(char *message);
+const char *thread_message(void);
+
+int64_t clock_ms(void);
+void sleep_briefly(void);
+
+// Counts the closes that are under way in the background. It is in rdmanet.c.
+void count_closes(int delta);
+
+static inline void run_callback(void (*callback)(void *), uintptr_t arg) { callback((void *)arg); }
+
+#endif

@@ -1,0 +1,85 @@
+// The functions of rdmanet.h. They check what must not reach Go, which is a bad pointer or
+// a call after fork, and leave the rest to exports.go.
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "_cgo_export.h"
+#include "process.h"
+#include "rdmanet.h"
+
+static atomic_int closes;
+
+void count_closes(int delta) { closes += delta; }
+
+static int fail(int code, const char *message) {
+	thread_set_message(strdup(message));
+	return -code;
+}
+
+static int after_fork(void) {
+	return fail(ENOTRECOVERABLE, "librdmanet cannot be used after fork: call exec, or load it only in the child");
+}
+
+// These return 0 if the call may go on.
+
+static int check_pointer(const void *pointer) {
+	if (process_forked()) return after_fork();
+	return pointer ? 0 : fail(EFAULT, "a pointer is null");
+}
+
+static int check_buffer(const void *buf, size_t n) {
+	if (n > SIZE_MAX / 2 || n > UINTPTR_MAX - (uintptr_t)buf) return fail(EINVAL, "the length is too large for any buffer");
+	return check_pointer(n == 0 ? "" : buf);
+}
+
+int rdmanet_dial(const char *address, int timeout_ms) {
+	return check_pointer(address) ?: goDial((char *)address, timeout_ms);
+}
+
+int rdmanet_finish_dial(int conn, int timeout_ms) { return process_forked() ? after_fork() : goFinishDial(conn, timeout_ms); }
+
+int rdmanet_listen(const char *address) { return check_pointer(address) ?: goListen((char *)address); }
+
+int rdmanet_accept(int listener, int timeout_ms) { return process_forked() ? after_fork() : goAccept(listener, timeout_ms); }
+
+ssize_t rdmanet_read(int conn, void *buf, size_t n, int timeout_ms) {
+	return check_buffer(buf, n) ?: goRead(conn, n ? buf : NULL, n, timeout_ms);
+}
+
+ssize_t rdmanet_write(int conn, const void *buf, size_t n, int timeout_ms) {
+	return check_buffer(buf, n) ?: goWrite(conn, n ? (void *)buf : NULL, n, timeout_ms);
+}
+
+int rdmanet_close_write(int conn) { return process_forked() ? after_fork() : goCloseWrite(conn); }
+
+int rdmanet_close(int handle) { return process_forked() ? after_fork() : goClose(handle); }
+
+int rdmanet_finish_closes(int timeout_ms) {
+	if (process_forked()) return after_fork();
+	for (int64_t start = clock_ms(); closes > 0; sleep_briefly()) {
+		if (timeout_ms == 0) return fail(EAGAIN, "a close is under way");
+		if (timeout_ms > 0 && clock_ms() - start > timeout_ms) return fail(ETIMEDOUT, "a close is still under way");
+	}
+	return 0;
+}
+
+int rdmanet_fd(int handle) { return process_forked() ? after_fork() : goDescriptor(handle); }
+
+int rdmanet_notify(int handle, int event, void (*callback)(void *), void *arg) {
+	if (event != RDMANET_READABLE && event != RDMANET_WRITABLE)
+		return fail(EINVAL, "the event must be either RDMANET_READABLE or RDMANET_WRITABLE");
+	return check_pointer((void *)callback) ?: goNotify(handle, event == RDMANET_WRITABLE, (void *)callback, (uintptr_t)arg);
+}
+
+int rdmanet_local_address(int handle, char *buf, size_t size) { return check_pointer(buf) ?: goLocalAddress(handle, buf, size); }
+
+int rdmanet_remote_address(int conn, char *buf, size_t size) { return check_pointer(buf) ?: goRemoteAddress(conn, buf, size); }
+
+int rdmanet_available(void) { return process_forked() ? after_fork() : goAvailable(); }
+
+int rdmanet_device(int conn, char *buf, size_t size) { return check_pointer(buf) ?: goDevice(conn, buf, size); }
+
+int64_t rdmanet_rate(int conn) { return process_forked() ? after_fork() : goRate(conn); }
+
+const char *rdmanet_last_error(void) { return thread_message() ?: ""; }
