@@ -52,6 +52,10 @@ func (h *Hooks) Dial(ctx context.Context, d Dial) (*Conn, error) {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(d.Local)
 	}
 	ctx = autotcp.WithDial(ctx, func(ctx context.Context) (net.Conn, error) {
+		// Package net would start to connect before it looks at ctx, and the listener would see that.
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		if err := d.TCP(ctx); err != nil {
 			return nil, err
 		}

@@ -85,7 +85,7 @@ func (h *Hooks) Listen(l Listen) (*Listener, error) {
 	rdma, err := h.listenRDMA(l)
 	switch {
 	case err == nil:
-		return newListener(rdma, l.TCP), nil
+		return newListener(rdma, l.TCP, h.logger), nil
 	case l.CanRetry && errors.Is(err, syscall.EADDRINUSE):
 		return nil, ErrRetry
 	case !auto:

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -17,12 +19,13 @@ type Listener struct {
 	rdma     *rdmaListener
 	tcp      *feeder // nil in the mode RDMAAlone
 	deadline *deadline.Accept
+	logger   *zap.Logger
 	closing  atomic.Bool   // set by the first Close
 	closed   chan struct{} // closed by it
 }
 
-func newListener(rdma *rdmaListener, tcp Acceptor) *Listener {
-	l := &Listener{rdma: rdma, deadline: deadline.NewAccept(), closed: make(chan struct{})}
+func newListener(rdma *rdmaListener, tcp Acceptor, logger *zap.Logger) *Listener {
+	l := &Listener{rdma: rdma, logger: logger, deadline: deadline.NewAccept(), closed: make(chan struct{})}
 	if tcp != nil {
 		l.tcp = startFeeder(tcp)
 	}
@@ -45,6 +48,9 @@ func (l *Listener) Accept() (io.Closer, error) {
 	for fromRDMA := l.rdma.results; ; {
 		select {
 		case r := <-fromTCP:
+			if r.err == nil {
+				l.logger.Info("accepted TCP, which the peer dialled", zap.Stringer("local", l.rdma.key.addr))
+			}
 			return r.conn, r.err
 		case r := <-fromRDMA:
 			if r.err == nil {

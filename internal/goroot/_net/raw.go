@@ -3,7 +3,10 @@ package net
 import (
 	"errors"
 	"internal/poll"
+	"internal/stringslite"
 	"os"
+	"runtime"
+	"syscall"
 )
 
 // errNoDescriptor is the error of whatever needs the descriptor that carries the bytes.
@@ -23,6 +26,25 @@ func (fd *netFD) dup() (*os.File, error) {
 		return nil, errNoDescriptor
 	}
 	return fd.kernelDup()
+}
+
+// SyscallConn succeeds over RDMA, since most callers only set socket options, and fail
+// if they cannot. gRPC's transport would read through the result instead. It uses
+// plain reads if it gets an error here, but not if it gets one later.
+//
+//rdmago:replace
+func (c *TCPConn) SyscallConn() (syscall.RawConn, error) {
+	if c.ok() && c.fd.rdma != nil && calledFrom("google.golang.org/grpc/internal/transport") {
+		return nil, &OpError{Op: "raw-read", Net: c.fd.net, Source: c.fd.laddr, Addr: c.fd.raddr, Err: errNoDescriptor}
+	}
+	return c.kernelSyscallConn()
+}
+
+// calledFrom reports whether the name of the function that called its caller has the prefix.
+func calledFrom(prefix string) bool {
+	var stack [1]uintptr
+	frame, _ := runtime.CallersFrames(stack[:runtime.Callers(3, stack[:])]).Next()
+	return stringslite.HasPrefix(frame.Function, prefix)
 }
 
 //rdmago:replace
