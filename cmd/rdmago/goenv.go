@@ -43,7 +43,7 @@ var switching = regexp.MustCompile(`(?m)^go: .*; switching to (go\S+)$`)
 
 // runGoEnv runs `go env` in dir, with further variables in its environment.
 func runGoEnv(dir string, variables ...string) (goEnv, error) {
-	cmd := goCommand(dir, "env", "-json", "GOROOT", "GOVERSION", "GOARCH", "GOFLAGS", "GOPROXY",
+	cmd := goCommand(dir, "env", "-json", "GOROOT", "GOVERSION", "GOARCH", "GOEXPERIMENT", "GOFLAGS", "GOPROXY",
 		"GOOS", "GOCACHE", "GOTOOLCHAIN", "CC", "CGO_ENABLED", "CGO_LDFLAGS")
 	cmd.Env = append(cmd.Environ(), variables...)
 	cmd.Stderr = os.Stderr

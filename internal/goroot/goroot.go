@@ -30,7 +30,7 @@ const keepUnused = 5 * 24 * time.Hour
 
 // A Toolchain is an installation of Go. Its fields are named as in `go env -json`.
 type Toolchain struct {
-	GOROOT, GOVERSION, GOARCH, GOFLAGS, GOPROXY string
+	GOROOT, GOVERSION, GOARCH, GOEXPERIMENT, GOFLAGS, GOPROXY string
 }
 
 // Prepare returns the patched copy of t's GOROOT in the folder cache, and makes it
@@ -71,7 +71,7 @@ func Prepare(t Toolchain, cache string) (string, error) {
 // nameOfCopy returns a name that changes with t, its package net, and rdmago's source.
 func nameOfCopy(t Toolchain) (string, error) {
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%q %q\n", t.GOROOT, t.GOVERSION)
+	fmt.Fprintf(hash, "%q %q %q\n", t.GOROOT, t.GOVERSION, t.GOEXPERIMENT)
 	add := func(fsys fs.FS, recursive bool) error {
 		return fs.WalkDir(fsys, ".", func(name string, entry fs.DirEntry, err error) error {
 			switch {

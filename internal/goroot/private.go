@@ -66,8 +66,7 @@ func privatePackages(t Toolchain, dir string) ([]pkg, error) {
 	if _, err := fs.Stat(source.Files, bundle); err == nil {
 		proxy = (&url.URL{Scheme: "file", Path: filepath.Join(dir, bundle)}).String()
 	}
-	// The pattern adds the parts of encoding/json that only some experiments use.
-	list := exec.Command(filepath.Join(t.GOROOT, "bin", "go"), "list", "-deps", "-json=ImportPath,Dir,Standard", hookPackage, "encoding/json/...")
+	list := exec.Command(filepath.Join(t.GOROOT, "bin", "go"), "list", "-deps", "-json=ImportPath,Dir,Standard", hookPackage)
 	list.Dir = dir
 	list.Env = append(list.Environ(), "GOROOT="+t.GOROOT, "GOTOOLCHAIN=local", "GO111MODULE=on", "GOWORK=off", "GOFLAGS="+flags, "GOPROXY="+proxy)
 	if proxy != t.GOPROXY {

@@ -6,12 +6,17 @@ import (
 	"io"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/nethook"
 )
 
 // portTries is how many of TCP's free ports are tried for one that RDMA has free too.
 const portTries = 8
+
+// refusalsSettle is how long TCP's listener starts after RDMA's, so that a dial that RDMA
+// refused just before is refused by TCP too.
+const refusalsSettle = 20 * time.Millisecond
 
 //rdmago:replace
 func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto int) (*TCPListener, error) {
@@ -30,15 +35,19 @@ func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto
 	case nethook.RDMAAlone:
 		return sl.listenRDMAAlone(hooks, request, family, laddr)
 	}
+	if laddr.Port != 0 {
+		return sl.listenRDMAFirst(ctx, hooks, request, laddr, proto)
+	}
 	for try := 1; ; try++ {
 		tcp, err := sl.kernelListenTCPProto(ctx, laddr, proto)
 		if err != nil {
 			return nil, err
 		}
-		request.CanRetry = laddr.Port == 0 && try < portTries
-		l, err := listenBeside(hooks, request, tcp)
+		request.Local = addrPortIn(tcp.fd.family, tcp.fd.laddr.(*TCPAddr))
+		request.Options, request.CanRetry = nethook.OptionsOf(tcp.fd.pfd.Sysfd), try < portTries
+		l, err := hooks.Listen(request)
 		if err == nil {
-			return l, nil
+			return joinListeners(l, tcp)
 		}
 		tcp.close()
 		if err != nethook.ErrRetry {
@@ -47,23 +56,49 @@ func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto
 	}
 }
 
-// listenBeside adds RDMA to a TCP listener.
-func listenBeside(hooks *nethook.Hooks, request nethook.Listen, tcp *TCPListener) (*TCPListener, error) {
+// listenRDMAFirst listens on a port that peers may be dialling already, as they do while
+// a server restarts. One that RDMA refused and TCP then accepted would stay on TCP. So
+// RDMA starts after the program has set its socket options, but before TCP does.
+func (sl *sysListener) listenRDMAFirst(ctx context.Context, hooks *nethook.Hooks, request nethook.Listen, laddr *TCPAddr, proto int) (*TCPListener, error) {
+	var l *nethook.Listener
+	hooked := *sl
+	hooked.Control = func(network, address string, c syscall.RawConn) (err error) {
+		if sl.Control != nil {
+			if err := sl.Control(network, address, c); err != nil {
+				return err
+			}
+		}
+		request.Options = nethook.OptionsOf(c.(*rawConn).fd.pfd.Sysfd)
+		if l, err = hooks.Listen(request); l != nil {
+			time.Sleep(refusalsSettle)
+		}
+		return err
+	}
+	tcp, err := hooked.kernelListenTCPProto(ctx, laddr, proto)
+	if err != nil {
+		if l != nil {
+			_ = l.Close()
+		}
+		return nil, err
+	}
+	tcp.lc = sl.ListenConfig
+	return joinListeners(l, tcp)
+}
+
+// joinListeners returns a listener that owns both. If l is nil, that is tcp itself.
+func joinListeners(l *nethook.Listener, tcp *TCPListener) (*TCPListener, error) {
+	if l == nil {
+		return tcp, nil
+	}
+	l.AddTCP(kernelListener{tcp})
 	// The result needs a netFD of its own, or the goroutine that accepts from tcp would
 	// keep it from its finalizer. With a duplicate, its Control reaches the real socket.
 	socket, call, err := tcp.fd.pfd.Dup()
 	if err != nil {
+		_ = l.Close()
 		return nil, wrapSyscallError(call, err)
 	}
-	fd := wrapSocket(socket, tcp.fd.family, tcp.fd.net)
-	request.Local = addrPortIn(fd.family, tcp.fd.laddr.(*TCPAddr))
-	request.Options, request.TCP = nethook.OptionsOf(socket), kernelListener{tcp}
-	l, err := hooks.Listen(request)
-	if l == nil {
-		fd.Close()
-		return tcp, err
-	}
-	return fd.adoptListener(l, tcp.fd.laddr, tcp.lc), nil
+	return wrapSocket(socket, tcp.fd.family, tcp.fd.net).adoptListener(l, tcp.fd.laddr, tcp.lc), nil
 }
 
 func (sl *sysListener) listenRDMAAlone(hooks *nethook.Hooks, request nethook.Listen, family int, laddr *TCPAddr) (*TCPListener, error) {
