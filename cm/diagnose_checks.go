@@ -77,6 +77,9 @@ func (e *exam) complete() *finding {
 
 func checkBuild(loadErr error) *finding {
 	switch {
+	case errors.Is(loadErr, verbs.ErrWindows):
+		return failed(loadErr.Error(),
+			"use soft:// at both ends, or tcp://; on InfiniBand both run over IPoIB, so dial the address of the peer's IPoIB interface").causedBy(loadErr)
 	case errors.Is(loadErr, verbs.ErrNotLinux):
 		return failed(loadErr.Error(), useSoft).causedBy(loadErr)
 	case errors.Is(loadErr, verbs.ErrNoCgo):

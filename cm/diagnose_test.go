@@ -72,6 +72,7 @@ func TestEachFaultHasItsOwnDiagnosis(t *testing.T) {
 		spoil                func(*fakeHost)
 	}{
 		{"build", "only on Linux", "soft://", func(f *fakeHost) { f.loadErr = verbs.ErrNotLinux }},
+		{"build", "NetworkDirect is not supported", "IPoIB", func(f *fakeHost) { f.loadErr = verbs.ErrWindows }},
 		{"build", "without cgo", "CGO_ENABLED=1", func(f *fakeHost) { f.loadErr = verbs.ErrNoCgo }},
 		{"libraries", "cannot load the RDMA libraries", "librdmacm1", func(f *fakeHost) { f.loadErr = verbs.ErrNoLibrary }},
 		{"devices", "no RDMA device on this host;", "soft://", func(f *fakeHost) { f.devices = nil }},

@@ -9,6 +9,7 @@ package verbs
 
 import (
 	"errors"
+	"fmt"
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
@@ -19,6 +20,9 @@ var (
 	ErrNoCgo     = errors.New("this program was built without cgo")
 	ErrNotLinux  = errors.New("RDMA devices are supported only on Linux")
 	ErrNoLibrary = errors.New("cannot load the RDMA libraries")
+
+	// ErrWindows matches ErrNotLinux.
+	ErrWindows = fmt.Errorf("NetworkDirect is not supported: %w", ErrNotLinux)
 )
 
 // ErrRemoved ends all that is on a device which has been removed.
