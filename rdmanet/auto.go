@@ -13,6 +13,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/autotcp"
 	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
 // headStart is how long RDMA has a dial to itself before TCP starts too. Only
@@ -80,7 +81,7 @@ func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (net.Conn, 
 	tcp, tcpErr := autotcp.Dial(tcpCtx, d.netDialer(), t.tcp(), t.hostport)
 	if tcpErr != nil {
 		// A refusal shows that the host is up. One that is down says nothing about its RDMA.
-		if isSilence(reason) && errors.Is(tcpErr, syscall.ECONNREFUSED) {
+		if isSilence(reason) && winsock.Is(tcpErr, syscall.ECONNREFUSED) {
 			failures.remember(key, reason)
 		}
 		defer time.AfterFunc(lastChance, stopRDMA).Stop()

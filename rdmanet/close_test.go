@@ -219,7 +219,7 @@ func TestProbesWhileThePeerSends(t *testing.T) {
 }
 
 func TestFirstWriteAfterACleanCloseSucceeds(t *testing.T) {
-	likeTCP(t, func(t *testing.T, tr transport) {
+	likeUnixTCP(t, func(t *testing.T, tr transport) {
 		a, b := tr.pair(t)
 		exchange(t, a, b)
 		must(t, b.Close())

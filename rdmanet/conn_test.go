@@ -185,7 +185,7 @@ func TestBothDirectionsInOddSizes(t *testing.T) {
 }
 
 func TestEmptyReadAndWrite(t *testing.T) {
-	likeTCP(t, func(t *testing.T, tr transport) {
+	likeUnixTCP(t, func(t *testing.T, tr transport) {
 		a, b := tr.pair(t)
 		write(t, a, nil)
 		if n, err := b.Read(nil); n != 0 || err != nil {

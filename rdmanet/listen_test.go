@@ -118,7 +118,8 @@ func TestDialContext(t *testing.T) {
 
 		_, err = d.DialContext(ctx, tr.network, ln.Addr().String())
 		wantOpError(t, err, "dial", context.Canceled)
-		_, err = rdmanet.DialTimeout(tr.network, ln.Addr().String(), time.Nanosecond)
+		// The clock of Windows is so coarse that a dial can end within a nanosecond.
+		_, err = rdmanet.DialTimeout(tr.network, ln.Addr().String(), -time.Nanosecond)
 		if wantOpError(t, err, "dial", context.DeadlineExceeded); !os.IsTimeout(err) {
 			t.Errorf("%v is not a timeout", err)
 		}

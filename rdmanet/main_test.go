@@ -9,10 +9,13 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/sim"
+	"github.com/rdmanet/rdmanet/internal/winsock"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -69,6 +72,15 @@ func onOurs(t *testing.T, test func(*testing.T, transport)) { runOn(t, test, our
 // likeTCP runs a test on TCP too, which shows that it asks for TCP's behaviour.
 func likeTCP(t *testing.T, test func(*testing.T, transport)) {
 	runOn(t, test, append(ours(), tcp)...)
+}
+
+// likeUnixTCP is likeTCP for a behaviour that the TCP of Windows does not share.
+func likeUnixTCP(t *testing.T, test func(*testing.T, transport)) {
+	if runtime.GOOS == "windows" {
+		onOurs(t, test)
+	} else {
+		likeTCP(t, test)
+	}
 }
 
 // betweenProcesses runs a test on the transport that another process can reach.
@@ -142,9 +154,17 @@ func must(t testing.TB, err error) {
 	}
 }
 
+// matches is errors.Is, but lets package net's own errors have Winsock's numbers.
+func matches(err, want error) bool {
+	if op := (*net.OpError)(nil); errors.As(err, &op) && strings.HasPrefix(op.Net, "tcp") {
+		return winsock.Is(err, want)
+	}
+	return errors.Is(err, want)
+}
+
 func wantErr(t testing.TB, err, want error) {
 	t.Helper()
-	if !errors.Is(err, want) {
+	if !matches(err, want) {
 		t.Fatalf("error is %v, want %v", err, want)
 	}
 }
@@ -157,7 +177,7 @@ func wantOpError(t testing.TB, err error, op string, causes ...error) {
 		t.Fatalf("error is %#v (%v), want a *net.OpError for %q", err, err, op)
 	}
 	for _, cause := range causes {
-		if errors.Is(err, cause) {
+		if matches(err, cause) {
 			return
 		}
 	}

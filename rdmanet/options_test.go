@@ -53,6 +53,16 @@ func TestSocketOptions(t *testing.T) {
 	})
 }
 
+// These work even where the number of probes cannot be set.
+func TestKeepAliveWithoutACount(t *testing.T) {
+	likeTCP(t, func(t *testing.T, tr transport) {
+		client, server := tr.pair(t)
+		c := client.(tunable)
+		must(t, errors.Join(c.SetKeepAlive(false), c.SetKeepAlive(true), c.SetKeepAlivePeriod(time.Minute)))
+		exchange(t, client, server)
+	})
+}
+
 func TestSetReadBufferLetsThePeerWriteAhead(t *testing.T) {
 	onOurs(t, func(t *testing.T, tr transport) {
 		const size = 6 << 20 // more than even a busy connection holds by itself

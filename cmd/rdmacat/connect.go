@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/rdmanet/rdmanet/internal/settings"
+	"github.com/rdmanet/rdmanet/internal/winsock"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -90,7 +91,7 @@ func listen(ctx context.Context, o *options) (_ *listener, err error) {
 func (l *listener) accept(ctx context.Context) (*peer, error) {
 	for {
 		c, err := l.Accept()
-		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		if winsock.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
 			log.Print(err) // relays that end will free descriptors
 			time.Sleep(250 * time.Millisecond)
 			continue

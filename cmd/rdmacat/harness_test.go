@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/winsock"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -283,7 +284,7 @@ func resetConn(t *testing.T, c conn) {
 // hearResetFrom connects to a listener that resets at once, which the dial may already see.
 func hearResetFrom(t *testing.T, url string) {
 	t.Helper()
-	if c, err := rdmanet.DialTimeout("tcp", url, patience); !errors.Is(err, syscall.ECONNRESET) {
+	if c, err := rdmanet.DialTimeout("tcp", url, patience); !winsock.Is(err, syscall.ECONNRESET) {
 		hearReset(t, adopt(t, c, err))
 	}
 }

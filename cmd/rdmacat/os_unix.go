@@ -44,6 +44,14 @@ func terminalReader(f stdFile) func([]byte) (int, error) {
 	}
 }
 
+// stdinIsNull reports whether stdin is the null device, which nohup opens for
+// writing only.
+func stdinIsNull() bool {
+	in, inErr := os.Stdin.Stat()
+	null, nullErr := os.Stat("/dev/null")
+	return inErr == nil && nullErr == nil && os.SameFile(in, null)
+}
+
 // control calls use with the descriptor of c. It fails if c has been closed.
 func control(c syscall.Conn, use func(fd int) error) error {
 	raw, err := c.SyscallConn()

@@ -16,6 +16,10 @@ func inBackground(*os.File) bool { return false }
 
 func terminalReader(f stdFile) func([]byte) (int, error) { return f.Read }
 
+// Reading NUL gives EOF, so it needs no special case. Nor could os.SameFile find it: on
+// Windows that takes any two pipes or devices for the same file.
+func stdinIsNull() bool { return false }
+
 // The standard files of Windows always block, and package os sees no socket among them.
 func awaitReadable(*os.File) error { return errors.ErrUnsupported }
 func awaitWritable(*os.File) error { return errors.ErrUnsupported }

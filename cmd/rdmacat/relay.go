@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/peerstate"
+	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
 // relayBufferSize is held, in ordinary memory, by each direction of each relay.
@@ -26,7 +27,7 @@ func (d departure) Unwrap() error { return d.error }
 // asDeparture marks err, which came from an end that had sent EOF, if all it says
 // is that this end has gone.
 func asDeparture(err error) error {
-	if errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ENOTCONN) {
+	if winsock.Is(err, syscall.ECONNRESET) || winsock.Is(err, syscall.EPIPE) || winsock.Is(err, syscall.ENOTCONN) {
 		return departure{err}
 	}
 	return err

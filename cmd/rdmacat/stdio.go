@@ -53,14 +53,6 @@ func oneSocket() bool {
 	return inErr == nil && outErr == nil && in.Mode()&os.ModeSocket != 0 && os.SameFile(in, out)
 }
 
-// stdinIsNull reports whether stdin is the null device, which nohup opens for
-// writing only.
-func stdinIsNull() bool {
-	in, inErr := os.Stdin.Stat()
-	null, nullErr := os.Stat("/dev/null")
-	return inErr == nil && nullErr == nil && os.SameFile(in, null)
-}
-
 // awaitSocketDrained waits until the other end of f has acknowledged all that was
 // written to it, if f is a TCP socket.
 func awaitSocketDrained(ctx context.Context, f *os.File) {

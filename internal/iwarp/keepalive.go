@@ -2,7 +2,10 @@ package iwarp
 
 import (
 	"net"
+	"syscall"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
 // SetKeepAlive changes the socket's keepalive, and with it how long the hostWatch waits.
@@ -14,10 +17,15 @@ func (e *endpoint) SetKeepAlive(k net.KeepAliveConfig) error {
 	if e.err != nil { // the socket may be closed, and Read and Write report why
 		return nil
 	}
-	if k.Count < 0 {
+	usualCount := k.Count < 0
+	if usualCount {
 		k.Count = keepAliveProbes
 	}
-	if err := e.conn.SetKeepAliveConfig(k); err != nil || !k.Enable {
+	err := e.conn.SetKeepAliveConfig(k)
+	if usualCount && winsock.Is(err, syscall.ENOPROTOOPT) {
+		err = nil // Windows Server 2016 has a fixed count, and the caller asked for none
+	}
+	if err != nil || !k.Enable {
 		return bare(err)
 	}
 	e.opts.KeepAlive = (k.Idle + time.Duration(k.Count)*k.Interval) / (1 + keepAliveProbes) // see silenceLimit

@@ -84,6 +84,7 @@ func TestGreetingThatHasArrivedOutlivesItsTimeout(t *testing.T) {
 }
 
 func TestLocalFailureIsNotAReset(t *testing.T) {
+	const wsaConnAborted syscall.Errno = 10053
 	for _, cause := range []error{syscall.ECONNABORTED, wsaConnAborted, syscall.ETIMEDOUT, syscall.ENETDOWN, syscall.ENOBUFS, net.ErrClosed} {
 		if err := linkError(fmt.Errorf("read: %w", cause)); errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("%v became %v", cause, err)

@@ -46,9 +46,14 @@ const (
 	stagedLinger = time.Second
 )
 
-// A stagedSocket makes a socket of blocking calls, at the price of a copy each way.
+// A sendFunc gives the kernel as much as it takes at once, which may be nothing.
+type sendFunc func(pieces [][]byte) (int, error)
+
+// A stagedSocket makes a socket of blocking calls. The price is a copy of all that it
+// reads, and of what it writes while the kernel's buffer is full.
 type stagedSocket struct {
 	conn    net.Conn
+	send    sendFunc       // called under mu, and not while flushing
 	inArray [stagedIn]byte // awaitRead's while in is empty
 
 	mu       sync.Mutex // guards the rest
@@ -60,8 +65,8 @@ type stagedSocket struct {
 	flushing bool
 }
 
-func newStagedSocket(conn net.Conn) *stagedSocket {
-	s := &stagedSocket{conn: conn}
+func newStagedSocket(conn net.Conn, send sendFunc) *stagedSocket {
+	s := &stagedSocket{conn: conn, send: send}
 	s.changed.L = &s.mu
 	return s
 }
@@ -101,12 +106,21 @@ func (s *stagedSocket) awaitRead(step func(uintptr) bool) error {
 
 // write never fails. After a failure it takes nothing more, and read reports the
 // failure behind the bytes that had arrived.
+//
+// It stages only what the kernel has no room for, since staged bytes are lost if the
+// process exits. They could be the answer that the peer's Close is waiting for.
 func (s *stagedSocket) write(pieces [][]byte, _ bool) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := len(s.out)
 	if before >= stagedOut || s.outErr != nil {
 		return 0, nil
+	}
+	if !s.flushing {
+		n, err := s.send(pieces)
+		if s.noteWrite(err); n > 0 || err != nil {
+			return n, nil
+		}
 	}
 	for _, p := range pieces {
 		s.out = append(s.out, p...)
@@ -116,6 +130,13 @@ func (s *stagedSocket) write(pieces [][]byte, _ bool) (int, error) {
 		go s.flush()
 	}
 	return len(s.out) - before, nil
+}
+
+// noteWrite records the outcome of a write to the kernel. s.mu is held.
+func (s *stagedSocket) noteWrite(err error) {
+	if s.outErr = err; err != nil {
+		_ = s.conn.SetReadDeadline(time.Now().Add(stagedLinger)) // fails only once closed
+	}
 }
 
 func (s *stagedSocket) flush() {
@@ -128,9 +149,7 @@ func (s *stagedSocket) flush() {
 		s.mu.Unlock()
 		_, err := s.conn.Write(taken)
 		s.mu.Lock()
-		if s.outErr = err; err != nil {
-			_ = s.conn.SetReadDeadline(time.Now().Add(stagedLinger)) // fails only once closed
-		}
+		s.noteWrite(err)
 	}
 	s.out, s.flushing = nil, false
 	if cap(taken) <= stagedIn { // small enough for an idle connection to keep

@@ -8,7 +8,13 @@ import (
 	"time"
 )
 
-func newSocket(conn *net.TCPConn, _ bool) (socket, error) { return newStagedSocket(conn), nil }
+func newSocket(conn *net.TCPConn, _ bool) (socket, error) {
+	send, err := newSendFunc(conn)
+	if err != nil {
+		return nil, err
+	}
+	return newStagedSocket(conn, send), nil
+}
 
 // readArrived reads what conn holds now, although its deadline has passed. Package
 // net has no read that never waits, so this one waits for a moment.

@@ -22,15 +22,18 @@ type directSocket struct {
 }
 
 func newSocket(conn *net.TCPConn, staged bool) (socket, error) {
-	if staged {
-		return newStagedSocket(conn), nil
-	}
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
 	s := &directSocket{conn: conn, raw: raw}
-	return s, raw.Control(func(fd uintptr) { s.fd = int(fd) })
+	if err := raw.Control(func(fd uintptr) { s.fd = int(fd) }); err != nil {
+		return nil, err
+	}
+	if staged {
+		return newStagedSocket(conn, func(pieces [][]byte) (int, error) { return s.write(pieces, false) }), nil
+	}
+	return s, nil
 }
 
 func (s *directSocket) read(pieces [][]byte) (n int, err error) {

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
 // Transport is iWARP as the network "soft" uses it.
@@ -89,20 +90,15 @@ func unmapped(addr net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(ap.Addr().Unmap(), ap.Port())
 }
 
-// bare strips the *net.OpError, since the caller adds its own.
+// bare strips the *net.OpError, since the caller adds its own. What is left matches
+// the same errors of package syscall on every system.
 func bare(err error) error {
 	var op *net.OpError
 	if errors.As(err, &op) {
-		return op.Err
+		return winsock.Portable(op.Err)
 	}
 	return err
 }
-
-// Windows has error numbers of its own.
-const (
-	wsaConnAborted syscall.Errno = 10053 // this host gave up on the connection
-	wsaConnReset   syscall.Errno = 10054
-)
 
 // linkError turns the failure of a read or write into the reason for Down.
 func linkError(err error) error {
@@ -113,11 +109,8 @@ func linkError(err error) error {
 	case !errors.As(err, &errno):
 		return bare(err)
 	}
-	switch errno {
-	case syscall.ECONNRESET, syscall.EPIPE, wsaConnReset:
+	if errno = winsock.Errno(errno); errno == syscall.ECONNRESET || errno == syscall.EPIPE {
 		return fabric.ErrDisconnected
-	case wsaConnAborted:
-		errno = syscall.ECONNABORTED
 	}
 	return fabric.Failure(errno, "the TCP connection failed")
 }
