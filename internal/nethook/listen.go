@@ -53,12 +53,9 @@ func (h *Hooks) selectsThisHost(port uint16) bool {
 
 // A Listen describes a listener that package net has been asked for.
 type Listen struct {
-	Local   netip.AddrPort // with TCP, the address that it has bound
+	Local   netip.AddrPort // with the port that TCP has or will have
 	V6Only  bool
 	Options SocketOptions
-
-	// TCP is the program's listening socket in the mode TCPAndRDMA, and otherwise nil.
-	TCP Acceptor
 
 	// CanRetry says that the program wants any free port, and that the caller will
 	// try another after ErrRetry.
@@ -74,8 +71,7 @@ type Acceptor interface {
 	Close() error
 }
 
-// Listen listens on RDMA, and returns a listener that owns l.TCP. It returns no listener
-// and no error if "auto" must make do with l.TCP.
+// Listen listens on RDMA. It returns no listener and no error if "auto" must make do with TCP.
 func (h *Hooks) Listen(l Listen) (*Listener, error) {
 	auto := h.network == networkAuto
 	if auto && l.Options.Confined {
@@ -85,7 +81,7 @@ func (h *Hooks) Listen(l Listen) (*Listener, error) {
 	rdma, err := h.listenRDMA(l)
 	switch {
 	case err == nil:
-		return newListener(rdma, l.TCP, h.logger), nil
+		return newListener(rdma, h.logger), nil
 	case l.CanRetry && errors.Is(err, syscall.EADDRINUSE):
 		return nil, ErrRetry
 	case !auto:

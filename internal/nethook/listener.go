@@ -24,18 +24,18 @@ type Listener struct {
 	closed   chan struct{} // closed by it
 }
 
-func newListener(rdma *rdmaListener, tcp Acceptor, logger *zap.Logger) *Listener {
-	l := &Listener{rdma: rdma, logger: logger, deadline: deadline.NewAccept(), closed: make(chan struct{})}
-	if tcp != nil {
-		l.tcp = startFeeder(tcp)
-	}
-	return l
+func newListener(rdma *rdmaListener, logger *zap.Logger) *Listener {
+	return &Listener{rdma: rdma, logger: logger, deadline: deadline.NewAccept(), closed: make(chan struct{})}
 }
+
+// AddTCP makes l own the program's listening socket, and accept from it too. It must
+// precede l's other methods.
+func (l *Listener) AddTCP(tcp Acceptor) { l.tcp = startFeeder(tcp) }
 
 // Port returns the port that l listens on.
 func (l *Listener) Port() uint16 { return l.rdma.key.addr.Port() }
 
-// Accept returns a [*Conn], or a connection of [Listen.TCP].
+// Accept returns a [*Conn], or a connection of the TCP listener.
 func (l *Listener) Accept() (io.Closer, error) {
 	passed, err := l.deadline.Begin()
 	if err != nil {
