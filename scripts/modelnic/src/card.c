@@ -70,7 +70,7 @@ static const struct card profiles[] = {
 		"erdma", .vendor = 0x1ded, .part = 0x107f, .max_inline = 96, .max_send_sge = 6, .max_recv_sge = 1, .max_read_sge = 1,
 		.max_depth = 8192, .max_reads_in = 128, .max_reads_out = 128, .iwarp = true, .command_us = 50,
 		.qp_bytes = erdma_qp_bytes, .cq_bytes = erdma_cq_bytes, .doorbells_per_page = 256, .cq_memory_error = EIO,
-		.reported_depths = NONE_IN_REPLY, .numbers_arms = true, .refuses_late_posts = true, .host_tcp = true,
+		.reported_depths = NONE_IN_REPLY, .numbers_arms = true, .refuses_late_posts = true, .lacks_dmabuf = true, .host_tcp = true,
 	},
 };
 

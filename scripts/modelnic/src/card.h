@@ -38,6 +38,7 @@ struct card {
 	bool numbers_arms;       // it ignores an arm until the last event has been fetched
 	bool fatal_when_silent;  // a peer that does not answer also raises QP_FATAL
 	bool refuses_late_posts; // a post fails once the program has put the queue pair in error
+	bool lacks_dmabuf;       // its driver cannot register a DMA-BUF
 	bool host_tcp;           // it connects through the host's TCP, over IPv4 only
 };
 

@@ -1,37 +1,47 @@
 // The data path of a profile: the plain one, with the checks that cost time.
 
-#include <string.h>
+#include <sys/param.h>
 
 #include "verbs.h"
 
 enum { GARBAGE = 0x5a5a5a5a };
 
+// checksum returns 0 if the bytes are gone, because their file has shrunk.
 static uint64_t checksum(const struct ibv_sge *s) {
-	const char *bytes = (const char *)s->addr;
-	uint64_t sum = 0, word;
-	uint32_t i = 0;
-	for (; i + sizeof word <= s->length; i += sizeof word) {
-		memcpy(&word, bytes + i, sizeof word);
-		sum = sum * 31 + word;
+	uint64_t sum = 0, words[256];
+	for (uint32_t done = 0, n; done < s->length; done += n) {
+		n = MIN(s->length - done, sizeof words);
+		words[(n - 1) / sizeof *words] = 0;
+		if (!copy_in_place((struct place){(char *)words}, advanced(own_place(s), done), n))
+			return 0;
+		for (uint32_t i = 0; i * sizeof *words < n; i++)
+			sum = sum * 31 + words[i];
 	}
-	for (; i < s->length; i++)
-		sum = sum * 31 + bytes[i];
-	return sum;
+	return sum ? sum : 1;
 }
 
-// Of a request with several elements, only the first is watched.
 void watch_source(struct qp *qp, const struct ibv_send_wr *wr) {
 	struct source *s = &qp->sources[qp->sends_posted % ring_size(qp->cap.max_send_wr)];
-	bool read_later = wr->opcode < IBV_WR_RDMA_READ && wr->num_sge > 0 && !(wr->send_flags & IBV_SEND_INLINE);
+	bool read_later = wr->opcode < IBV_WR_RDMA_READ && !(wr->send_flags & IBV_SEND_INLINE);
 	*s = (struct source){0};
-	if (read_later && memory_allows(&self, qp->shared->pd, wr->sg_list, 0))
-		*s = (struct source){*wr->sg_list, checksum(wr->sg_list)};
+	for (int i = 0; read_later && i < MIN(wr->num_sge, 2); i++) {
+		const struct ibv_sge *sge = &wr->sg_list[i ? wr->num_sge - 1 : 0];
+		if (memory_allows(&self, qp->shared->pd, sge, 0))
+			s->sge[i] = *sge, s->checksum[i] = checksum(sge);
+	}
+}
+
+static bool unchanged(const struct qp *qp, const struct ibv_sge *sge, uint64_t before) {
+	if (!memory_allows(&self, qp->shared->pd, sge, 0))
+		return false;
+	uint64_t now = before ? checksum(sge) : 0;
+	return now == before || now == 0;
 }
 
 void check_sources(const struct qp *qp, uint32_t sends_done) {
 	for (uint32_t n = qp->sends_polled; n != sends_done && qp->shared->state == IBV_QPS_RTS;) {
 		const struct source *s = &qp->sources[++n % ring_size(qp->cap.max_send_wr)];
-		if (!memory_allows(&self, qp->shared->pd, &s->sge, 0) || checksum(&s->sge) != s->checksum)
+		if (!unchanged(qp, &s->sge[0], s->checksum[0]) || !unchanged(qp, &s->sge[1], s->checksum[1]))
 			die("the buffer of a send or a write was changed or deregistered before its completion");
 	}
 }
