@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/onesided"
@@ -117,12 +115,12 @@ func (b *Batch) mustBeIdle() {
 }
 
 func (b *Batch) addDirect(r *Remote, op onesided.Op, local *Region, off, n int) {
-	mem := local.Bytes()
-	if off < 0 || n < 0 || n > len(mem)-off {
-		b.reject(r, fabric.Failure(syscall.EINVAL, fmt.Sprintf("%d bytes at offset %d are outside the local region of %d", n, off, len(mem))))
+	buf, err := local.r.Slice(off, n)
+	if err != nil {
+		b.reject(r, err)
 		return
 	}
-	op.Region, op.Buf = local.r, mem[off:off+n]
+	op.Region, op.Buf = local.r, buf
 	b.add(r, op)
 }
 

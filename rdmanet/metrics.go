@@ -24,7 +24,9 @@ func InfoOf(c net.Conn) Info {
 	case *Conn:
 		info := c.s.Info()
 		return Info{string(c.family), info.Device, info.Rate}
-	case interface{ RDMANetInfo() (string, string, int64) }: // a *net.TCPConn, in a program built by rdmago
+	case interface {
+		RDMANetInfo() (string, string, int64)
+	}: // a *net.TCPConn, in a program built by rdmago
 		if network, device, rate := c.RDMANetInfo(); network != "" {
 			return Info{network, device, rate}
 		}
@@ -42,6 +44,7 @@ type Stats struct {
 	BytesRead, BytesWritten    uint64 // by the application
 	FramesReceived, FramesSent uint64 // messages on the wire, control frames included
 	BytesSpilled               uint64 // moved out of the ring because no Read came for them
+	BytesInPlace               uint64 // of BytesWritten, those that WriteRegion sent without a copy
 	Stalls                     uint64 // times that Write waited for the peer's credit
 	Parks                      uint64 // times that a call went to sleep
 	DeviceCalls                uint64 // visits to the device; on "rdma", each is one cgo call

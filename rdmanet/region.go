@@ -9,28 +9,35 @@ import (
 )
 
 // A Region is memory that can be exported to peers, and that transfers can use
-// without a copy. It lies outside Go's heap, so it must not hold Go pointers,
-// and only Close frees it.
+// without a copy. It lies outside Go's heap, so it must not hold Go pointers.
+// The garbage collector does not close it.
 type Region struct{ r *onesided.Region }
 
 // NewRegion returns a region of size zeroed bytes. It locks no memory until it
 // is exported or used in a transfer.
-func NewRegion(size int) (*Region, error) {
-	r, err := onesided.NewRegion(size)
+func NewRegion(size int) (*Region, error) { return wrapRegion(onesided.NewRegion(size)) }
+
+func wrapRegion(r *onesided.Region, err error) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
 	return &Region{r}, nil
 }
 
-// Bytes returns the region's memory, which is aligned for sync/atomic.
+// Bytes returns the region's memory, or nil for a DMA-BUF. That from [NewRegion] is
+// aligned for sync/atomic.
 func (r *Region) Bytes() []byte { return r.r.Bytes() }
 
-// Close revokes the region's grants, fails the transfers that use it, and gives
-// back its pages. Its addresses stay mapped and are never used again, so a slice
-// from Bytes can do no harm, but what it holds means nothing. A connection whose
-// transfer in place does not stop within a second is aborted. Close waits for
-// peers and their connections for two seconds at most.
+// Close revokes the region's grants, and fails the transfers and the calls of
+// WriteRegion that use it. A connection whose transfer in place does not stop within
+// a second is aborted.
+//
+// A region from [NewRegion] then gives back its pages. Its addresses stay mapped and
+// are never used again, so a slice from Bytes can do no harm, but what it holds means
+// nothing. Close waits for peers and their connections for two seconds at most.
+//
+// Any other region leaves its memory alone, and Close returns only when no device
+// can reach that any more.
 func (r *Region) Close() error { return r.r.Close() }
 
 // Access is a set of rights to exported memory.
@@ -56,7 +63,8 @@ type Grant struct {
 //
 // On "rdma", each grant counts in full against the limit on locked memory. A
 // connection holds up to 1024 grants. Unless both ends set Config.RemoteMemory,
-// the error matches [errors.ErrUnsupported].
+// the error matches [errors.ErrUnsupported]. RemoteAtomic needs a region that starts
+// at a multiple of 8.
 func (c *Conn) Export(r *Region, access Access) (*Grant, error) {
 	if access == 0 || access&^(RemoteRead|RemoteWrite|RemoteAtomic) != 0 {
 		return nil, c.wrap("export", fabric.Failure(syscall.EINVAL, fmt.Sprintf("access %#x", uint8(access))))

@@ -99,9 +99,9 @@ func (e *endpoint) Register(mem []byte, access fabric.Access) (fabric.Registrati
 	return fabric.Registration{Key: stag, RemoteKey: stag, Addr: r.addr, Close: func() error {
 		e.mu.Lock()
 		defer e.mu.Unlock()
+		e.guarded(e.tx.batch.detach)
 		delete(e.regions, stag)
 		r.closed = true
-		e.tx.batch.detach()
 		return nil
 	}}, nil
 }

@@ -64,14 +64,16 @@ func (e *endpoint) receive() bool {
 	if r.scratch == nil {
 		r.scratch = scratches.Get().(*scratch)
 	}
-	n, err := e.sock.read(e.readInto())
+	n, err := e.guardedIO(func() (int, error) { return e.sock.read(e.readInto()) })
 	if err != nil {
 		// A write that failed has taken the socket's error and left only EOF.
 		e.end(linkError(cmp.Or(e.tx.err, err)))
 	} else if n > 0 {
-		if f := e.consume(n); f != nil {
-			e.abort(f, r.head)
-		}
+		e.guarded(func() {
+			if f := e.consume(n); f != nil {
+				e.abort(f, r.head)
+			}
+		})
 	}
 	if r.held == 0 {
 		scratches.Put(r.scratch)

@@ -120,14 +120,16 @@ func (e *endpoint) write() writeOutcome {
 	}
 	for budget := writeBudget; budget > 0; {
 		if t.batch.empty() {
-			if f := e.fill(); f != nil {
-				e.abort(f, nil)
-			}
-			if t.batch.empty() {
+			e.guarded(func() {
+				if f := e.fill(); f != nil {
+					e.abort(f, nil)
+				}
+			})
+			if t.batch.empty() || e.err != nil {
 				return wroteAll
 			}
 		}
-		n, err := e.sock.write(t.batch.pieces, e.crc)
+		n, err := e.guardedIO(func() (int, error) { return e.sock.write(t.batch.pieces, e.crc) })
 		if err != nil {
 			e.writeFailed(err)
 			return wroteAll

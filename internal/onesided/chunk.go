@@ -51,7 +51,7 @@ func (m *Memory) makeScratch() error {
 		return err
 	}
 	var reg fabric.Registration
-	m.link.Host.Unlocked(func() { reg, err = m.link.Register(mem, access) })
+	m.link.Host.Unlocked(func() { reg, err = m.link.Endpoint.Register(mem, access) })
 	if err != nil {
 		pages.Unmap(mem)
 		return err
@@ -122,8 +122,10 @@ func (m *Memory) step(j *Job) bool {
 		ch.dst = rest
 	}
 	ch.window.chunks++
+	// The CPU copies what goes inline, and only our own memory is sure to be there for it.
+	inline := kind == writes && len(ch.buf) <= m.link.Info.MaxInline && (op.Region == nil || !op.Region.foreign)
 	m.launch(ch, fabric.Send{
-		Op: op.Kind, Key: key, Inline: kind == writes && len(ch.buf) <= m.link.Info.MaxInline,
+		Op: op.Kind, Key: key, Inline: inline,
 		RemoteKey: ch.window.Key, Addr: ch.window.Addr + uint64(op.Off) + uint64(j.offset),
 		Operand: op.Operand, Swap: op.Swap,
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"reflect"
 	"syscall"
 	"time"
 
@@ -77,10 +78,28 @@ func (m *Memory) Export(r *Region, access fabric.Access) (*Export, error) {
 	return x, err
 }
 
+// registrationFor returns the access to register r with, so as to grant the given rights.
+func (m *Memory) registrationFor(r *Region, rights fabric.Access) (fabric.Access, error) {
+	aligned := reflect.ValueOf(r.mem).Pointer()%8 == 0
+	switch {
+	case r.readOnly && rights != fabric.RemoteRead:
+		return 0, errReadOnly
+	case !aligned && rights&fabric.RemoteAtomic != 0:
+		return 0, fabric.Failure(syscall.EINVAL, "atomics need a region that starts at a multiple of 8")
+	case !aligned && !m.link.Unaligned:
+		return 0, fmt.Errorf("%w: the peer's version needs a region that starts at a multiple of 8", errors.ErrUnsupported)
+	case rights == fabric.RemoteRead:
+		return rights | r.forReading(), nil
+	case !m.link.Atomics:
+		return rights &^ fabric.RemoteAtomic, nil
+	}
+	return rights, nil
+}
+
 func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
-	granted := access
-	if !m.link.Atomics {
-		granted &^= fabric.RemoteAtomic
+	granted, err := m.registrationFor(r, access)
+	if err != nil {
+		return nil, err
 	}
 	p, err := m.pin(r, r.mem, granted)
 	if err != nil {
@@ -216,6 +235,9 @@ func (m *Memory) ReceiveNotice(typ wire.Type, body []byte) error {
 		w, err := wire.ParseWindow(body)
 		if err != nil {
 			return err
+		}
+		if w.Addr%8 != 0 && !m.link.Unaligned {
+			return errors.New("export at an address that is not a multiple of 8")
 		}
 		if m.imports[token] != nil || len(m.imports) == wire.MaxExports {
 			return errors.New("export is repeated, or one too many")

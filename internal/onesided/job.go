@@ -61,6 +61,8 @@ func (op *Op) check() error {
 	switch {
 	case kind == atomics && !op.Remote.m.link.Atomics:
 		return errNoAtomics
+	case kind == reads && op.Region != nil && op.Region.readOnly:
+		return errReadOnly
 	case w.Access&needs == 0:
 		return fabric.Failure(syscall.EACCES, "the grant does not allow this operation")
 	case op.Off < 0 || op.Off > w.Size-size:
@@ -182,8 +184,10 @@ func (m *Memory) pinAll(ops []Op) (err error) {
 			// only these bytes, and only for this operation.
 			op.pin, err = m.pin(op.Region, op.Buf, fabric.RemoteWrite)
 			op.ownsPin = err == nil
+		case op.Kind == fabric.OpRead:
+			op.pin, err = m.pinLocal(localUse{op.Region, 0})
 		default:
-			op.pin, err = m.pinLocal(op.Region)
+			op.pin, err = m.pinLocal(localUse{op.Region, op.Region.forReading()})
 		}
 		if err != nil {
 			return err
@@ -192,19 +196,19 @@ func (m *Memory) pinAll(ops []Op) (err error) {
 	return nil
 }
 
-// pinLocal returns the lasting registration of r, which gives the peer no rights.
-func (m *Memory) pinLocal(r *Region) (*pin, error) {
-	if p := m.local[r]; p != nil {
+// pinLocal returns the lasting registration for use, which gives the peer no rights.
+func (m *Memory) pinLocal(use localUse) (*pin, error) {
+	if p := m.local[use]; p != nil {
 		return p, nil
 	}
 	m.link.Host.Unlocked(m.setup.Lock)
 	defer m.setup.Unlock()
-	if p := m.local[r]; p != nil {
+	if p := m.local[use]; p != nil {
 		return p, nil
 	}
-	p, err := m.pin(r, r.mem, 0)
+	p, err := m.pin(use.region, use.region.mem, use.access)
 	if err == nil {
-		m.local[r] = p
+		m.local[use] = p
 	}
 	return p, err
 }

@@ -48,10 +48,11 @@ type Link struct {
 	Info   *fabric.Info  // Lock guards it
 	Batch  *fabric.Batch // likewise
 
-	Register func(mem []byte, access fabric.Access) (fabric.Registration, error)
-	Probe    fabric.Send
-	FirstID  uint64 // the Memory may use Depth IDs from this one on
-	Atomics  bool   // both ends have them
+	Endpoint  fabric.Endpoint // only for registering
+	Probe     fabric.Send
+	FirstID   uint64 // the Memory may use Depth IDs from this one on
+	Atomics   bool   // both ends have them
+	Unaligned bool   // both ends take an export at any address
 }
 
 // A Memory is the remote memory of one connection.
@@ -67,7 +68,7 @@ type Memory struct {
 	changed  poller.Cond // woken when an export or a pin changes state
 
 	pins    map[*pin]struct{} // all that are not closed
-	local   map[*Region]*pin
+	local   map[localUse]*pin
 	exports map[wire.Token]*Export
 	imports map[wire.Token]*imported
 	notices fifo.Queue[notice]
@@ -88,7 +89,7 @@ type Memory struct {
 // New returns the remote memory of a connection.
 func New(link Link) *Memory {
 	m := &Memory{
-		link: link, pins: map[*pin]struct{}{}, local: map[*Region]*pin{},
+		link: link, pins: map[*pin]struct{}{}, local: map[localUse]*pin{},
 		exports: map[wire.Token]*Export{}, imports: map[wire.Token]*imported{},
 	}
 	for i := range uint8(Depth) {

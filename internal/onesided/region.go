@@ -1,16 +1,17 @@
 package onesided
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/pages"
 )
@@ -19,160 +20,159 @@ import (
 // withdrawn regardless.
 const WithdrawTimeout = time.Second
 
-var errRegionClosed = fmt.Errorf("the region is closed: %w", net.ErrClosed)
+var (
+	errRegionClosed = fmt.Errorf("the region is closed: %w", net.ErrClosed)
+	errReadOnly     = fabric.Failure(syscall.EACCES, "the region's memory is mapped read-only")
+)
 
 // A Region is memory that connections may register.
 type Region struct {
-	mem []byte
+	// These never change.
+	mem      []byte // with no spare capacity; of a DMA-BUF, only addresses
+	foreign  bool   // the application or a device owns the memory
+	readOnly bool
+	dmaBuf   *fabric.DMABuf
+	release  func() // runs once the region is closed and no device uses it
 
-	// life is read-locked during a registration, and guards closed.
-	life   sync.RWMutex
-	closed bool
+	closing sync.Once
+	closed  atomic.Bool
+	life    sync.RWMutex // is read-locked during a registration
+	loans   sync.WaitGroup
 
-	mu   sync.Mutex // guards pins; no other lock is taken under it
-	pins map[*pin]struct{}
+	mu        sync.Mutex // guards the maps; no other lock is taken under it
+	pins      map[*pin]struct{}
+	sources   map[*fabric.Domain]*source
+	borrowers map[Borrower]struct{}
+}
+
+func newRegion(mem []byte, release func()) *Region {
+	return &Region{
+		mem: slices.Clip(mem), release: release,
+		pins: map[*pin]struct{}{}, sources: map[*fabric.Domain]*source{}, borrowers: map[Borrower]struct{}{},
+	}
+}
+
+func checkSize(size int) error {
+	if size <= 0 {
+		return fabric.Failure(syscall.EINVAL, fmt.Sprintf("a region of %d bytes", size))
+	}
+	return nil
 }
 
 // NewRegion returns size zeroed bytes.
 func NewRegion(size int) (*Region, error) {
-	if size <= 0 {
-		return nil, fabric.Failure(syscall.EINVAL, fmt.Sprintf("a region of %d bytes", size))
+	if err := checkSize(size); err != nil {
+		return nil, err
 	}
 	mem, err := pages.Map(size)
 	if err != nil {
 		return nil, err
 	}
-	return &Region{mem: mem, pins: map[*pin]struct{}{}}, nil
+	return newRegion(mem, func() { pages.Discard(mem) }), nil
 }
 
-// Bytes returns the memory.
-func (r *Region) Bytes() []byte { return r.mem }
+// RegionOf returns a region of memory that stays the caller's.
+func RegionOf(mem []byte) (*Region, error) {
+	writable, err := pages.Inspect(mem)
+	if err != nil {
+		return nil, err
+	}
+	r := newRegion(mem, func() {})
+	r.foreign, r.readOnly = true, !writable
+	return r, nil
+}
 
-// Close ends every use of the region by a device, and gives back its pages.
-func (r *Region) Close() error {
-	r.life.Lock()
-	closed := r.closed
-	r.closed = true
-	r.life.Unlock()
-	if closed {
+// Bytes returns the memory, or nil if the CPU cannot reach it.
+func (r *Region) Bytes() []byte {
+	if r.IsDMABuf() {
+		return nil
+	}
+	return r.mem
+}
+
+// IsDMABuf reports whether only a device can reach the memory.
+func (r *Region) IsDMABuf() bool { return r.dmaBuf != nil }
+
+// Slice returns n bytes at off for a work request. Those of a DMA-BUF must not be touched.
+func (r *Region) Slice(off, n int) ([]byte, error) {
+	if off < 0 || n < 0 || n > len(r.mem)-off {
+		return nil, fabric.Failure(syscall.EINVAL, fmt.Sprintf("%d bytes at offset %d are outside the local region of %d", n, off, len(r.mem)))
+	}
+	return r.mem[off : off+n], nil
+}
+
+// Err returns an error once Close has been called.
+func (r *Region) Err() error {
+	if r.closed.Load() {
 		return errRegionClosed
 	}
-	r.mu.Lock()
-	pins := slices.Collect(maps.Keys(r.pins))
-	r.mu.Unlock()
-
-	errs, busy := make([]error, len(pins)), make([]bool, len(pins))
-	var wg sync.WaitGroup
-	for i, p := range pins {
-		wg.Go(func() {
-			if busy[i] = !p.withdraw(); !busy[i] {
-				errs[i] = p.close()
-			}
-		})
-	}
-	wg.Wait()
-	if slices.Contains(busy, true) {
-		go r.discardAfter(pins)
-	} else {
-		pages.Discard(r.mem)
-	}
-	return errors.Join(errs...)
+	return nil
 }
 
-// discardAfter gives back the pages once every device has let go of pins. An iWARP
-// card can take a minute to stop a connection to a dead host.
-func (r *Region) discardAfter(pins []*pin) {
-	for _, p := range pins {
-		p.m.lock()
-		for p.chunks > 0 {
-			p.m.awaitChange(context.Background())
-		}
-		p.m.unlock()
-		_ = p.close() // Close has reported it, or the queue pair is gone
+// register registers mem, which comes from Slice. r.life is read-locked.
+func (r *Region) register(ep fabric.Endpoint, mem []byte, access fabric.Access) (fabric.Registration, error) {
+	if err := r.Err(); err != nil {
+		return fabric.Registration{}, err
 	}
-	pages.Discard(r.mem)
+	if !r.IsDMABuf() {
+		return ep.Register(mem, access)
+	}
+	off := int64(cap(r.mem) - cap(mem))
+	return ep.RegisterDMABuf(fabric.DMABuf{FD: r.dmaBuf.FD, Offset: r.dmaBuf.Offset + off, Addrs: mem}, access)
 }
 
-// A pin is the registration of a region, or of a part of it, on one connection.
-type pin struct {
-	m      *Memory
-	region *Region
-	reg    fabric.Registration
-	close  func() error // deregisters, once; called without the connection's lock
-
-	// The connection's lock guards these.
-	export        *Export // nil if the pin serves local transfers
-	chunks        int     // in flight
-	dropped       bool    // no more may start
-	closeWhenIdle bool    // the last chunk to complete closes the pin
+// forReading returns what to add to the access of a registration that no device will
+// write through. The kernel pins some mappings only on that condition.
+func (r *Region) forReading() fabric.Access {
+	if r.foreign {
+		return fabric.ReadOnly
+	}
+	return 0 // so that one registration serves both directions
 }
 
-// pin registers mem, which is part of r. It drops the lock meanwhile.
-func (m *Memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) {
-	if m.err != nil {
-		return nil, m.err
-	}
-	p := &pin{m: m, region: r}
-	p.close = sync.OnceValue(p.deregister)
-	m.pins[p] = struct{}{}
-	var err error
-	m.link.Host.Unlocked(func() {
-		r.life.RLock()
-		defer r.life.RUnlock()
-		if r.closed {
-			err = errRegionClosed
-			return
-		}
-		if p.reg, err = m.link.Register(mem, access); err == nil {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.pins[p] = struct{}{}
-		}
-	})
-	switch {
-	case err != nil:
-		delete(m.pins, p)
-		return nil, err
-	case p.dropped:
-		return nil, errRegionClosed
-	case m.err != nil:
-		return nil, m.err // the connection's release closes p
-	}
-	return p, nil
-}
-
-// withdraw takes p out of use, and reports whether it may be closed. If not, its
-// connection has been aborted, and the device has yet to stop.
-func (p *pin) withdraw() (idle bool) {
-	m := p.m
-	m.lock()
-	defer m.unlock()
-	p.dropped = true
-	m.failJobs(errRegionClosed, func(op *Op) bool { return op.pin == p })
-	if p.export != nil {
-		m.revoke(p.export)
-		m.changed.Wake() // Export may be waiting
-	}
-	m.await(WithdrawTimeout, func() bool { return p.chunks == 0 && (p.export == nil || !p.export.mayBeInUse()) })
-	if p.chunks > 0 {
-		// Left running, a write could carry the region's wiped pages to the peer.
-		m.link.Host.Abort(fabric.Failure(syscall.ECONNABORTED, "a region was closed during a transfer that did not end"))
-	}
-	return m.await(WithdrawTimeout, func() bool { return p.chunks == 0 })
-}
-
-func (p *pin) deregister() error {
-	err := p.reg.Close()
-	p.region.mu.Lock()
-	delete(p.region.pins, p)
-	p.region.mu.Unlock()
-
-	m := p.m
-	m.lock()
-	defer m.unlock()
-	delete(m.pins, p)
-	if m.local[p.region] == p {
-		delete(m.local, p.region)
-	}
+// Close ends every use of the region by a device, and gives back what the region owns.
+func (r *Region) Close() error {
+	err := errRegionClosed
+	r.closing.Do(func() { err = r.close() })
 	return err
+}
+
+func (r *Region) close() error {
+	r.closed.Store(true)
+	r.recallLoans()
+	r.life.Lock() // waits for the registrations that are under way
+	r.mu.Lock()
+	pins, sources := slices.Collect(maps.Keys(r.pins)), slices.Collect(maps.Values(r.sources))
+	r.mu.Unlock()
+	r.life.Unlock()
+
+	errs := make([]error, len(pins)+len(sources))
+	done, overdue := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		var wg sync.WaitGroup
+		for i, p := range pins {
+			wg.Go(func() {
+				p.withdraw()
+				errs[i] = p.close()
+			})
+		}
+		r.loans.Wait()
+		for i, s := range sources {
+			errs[len(pins)+i] = s.close()
+		}
+		wg.Wait()
+		r.release()
+	}()
+	// An iWARP card can take a minute to stop a connection to a dead host. Our own
+	// pages can be given back later, but the owner of others may reuse them at once.
+	if !r.foreign {
+		defer deadline.AfterRunning(2*WithdrawTimeout, func() { close(overdue) }).Stop()
+	}
+	select {
+	case <-done:
+		return errors.Join(errs...)
+	case <-overdue:
+		return nil
+	}
 }

@@ -46,6 +46,9 @@ func (c *Conn) complete(done *fabric.Completion) {
 		if errors.Is(c.life.cause, fabric.ErrDisconnected) && !errors.Is(done.Err, fabric.ErrFlushed) {
 			c.life.cause = done.Err
 		}
+		if kind == idFrame {
+			c.tx.noteFailure(done.ID)
+		}
 		c.down(done.Err, kind == idRecv)
 		return
 	}

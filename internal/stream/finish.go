@@ -180,6 +180,7 @@ func (c *Conn) freeBuffers() {
 	blocks, _ := c.ep.Pools()
 	blocks.Put(c.block)
 	c.block, c.batch = nil, fabric.Batch{}
+	c.writes.ready.Wake() // WriteRegion may be waiting for the device to stop
 }
 
 // logFailure counts and logs an abnormal end. The fields it reads no longer change.

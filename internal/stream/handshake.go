@@ -16,7 +16,7 @@ func (c *Conn) hello() wire.Hello {
 	}
 	c.rx.ungranted = 0
 	if c.cfg.RemoteMemory {
-		h.Features |= wire.RemoteMemory
+		h.Features |= wire.RemoteMemory | wire.UnalignedExports
 		if c.info.Atomics {
 			h.Features |= wire.Atomics
 		}
@@ -52,7 +52,7 @@ func (c *Conn) agree(ours, theirs wire.Hello) (err error) {
 
 	if features := ours.Features & theirs.Features; features&wire.RemoteMemory != 0 {
 		// A device's atomics need not be those of RFC 7306, which soft has.
-		c.enableRemoteMemory(features&wire.Atomics != 0 && ours.Soft == theirs.Soft)
+		c.enableRemoteMemory(features&wire.Atomics != 0 && ours.Soft == theirs.Soft, features&wire.UnalignedExports != 0)
 	}
 	return nil
 }

@@ -17,10 +17,10 @@ func (c *Conn) Memory() (*onesided.Memory, error) {
 	return c.memory, nil
 }
 
-func (c *Conn) enableRemoteMemory(atomics bool) {
+func (c *Conn) enableRemoteMemory(atomics, unaligned bool) {
 	c.memory = onesided.New(onesided.Link{
 		Host: (*handler)(c), Lock: &c.mu, Member: c.member, Info: &c.info, Batch: &c.batch,
-		Register: c.ep.Register, Probe: c.prober.request, FirstID: c.member.Tag() | idOneSided, Atomics: atomics,
+		Endpoint: c.ep, Probe: c.prober.request, FirstID: c.member.Tag() | idOneSided, Atomics: atomics, Unaligned: unaligned,
 	})
 }
 

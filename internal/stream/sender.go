@@ -35,12 +35,14 @@ type sender struct {
 	// slot and on room in the send queue, so no other frame may pass it.
 	open frame
 
+	region regionFrames
+
 	// Small writes share a frame while the peer is behind.
 	smallWrites int  // since the peer last sent bytes, or was asked
 	asked       bool // an Ask is unanswered
 	holding     bool // the open frame waits for more bytes, until the answer comes
 
-	// Every small send slot is in exactly one of free, open, inlined and inFlight.
+	// Every small send slot is in exactly one of free, open, region, inlined and inFlight.
 	free     slotStack
 	inlined  slotStack         // of frames in the batch that the device will copy
 	inFlight fifo.Queue[*slot] // that the device may still read
@@ -267,7 +269,9 @@ func (tx *sender) retire(id uint64) {
 // release gives up every slot, once the device has stopped.
 func (tx *sender) release() {
 	tx.posted()
-	tx.retire(tx.sealed)
+	for tx.inFlight.Len() > 0 {
+		tx.lender.free(tx.inFlight.Pop(), &tx.free)
+	}
 	if tx.isOpen() {
 		tx.lender.free(tx.open.slot, &tx.free)
 	}

@@ -7,6 +7,7 @@ type Stats struct {
 	BytesRead, BytesWritten    uint64
 	FramesReceived, FramesSent uint64
 	BytesSpilled               uint64
+	BytesInPlace               uint64
 	Stalls, Parks              uint64
 	DeviceCalls, Doorbells     uint64
 	Completions, Arms          uint64

@@ -67,10 +67,7 @@ func (c *Conn) admitWriters() {
 // write copies bufs, which have left bytes in all, into frames.
 func (c *Conn) write(bufs [][]byte, left int) (int64, error) {
 	if err := c.writeErr(); err != nil || left == 0 {
-		if errors.Is(err, syscall.EPIPE) && c.closer.dropWrite(left, c.tx.written) {
-			return int64(left), nil
-		}
-		return 0, err
+		return c.refuseWrite(left, err)
 	}
 	c.noteWrite()
 	start, small := c.tx.written, c.tx.startWrite(left)
@@ -92,6 +89,14 @@ func (c *Conn) write(bufs [][]byte, left int) (int64, error) {
 		c.tx.endSmallWrite()
 	}
 	return int64(c.tx.written - start), nil
+}
+
+// refuseWrite returns the result of a write of n bytes that is empty, or meets err at once.
+func (c *Conn) refuseWrite(n int, err error) (int64, error) {
+	if errors.Is(err, syscall.EPIPE) && c.closer.dropWrite(n, c.tx.written) {
+		return int64(n), nil
+	}
+	return 0, err
 }
 
 // noteWrite records what tells later waits whether to spin.
@@ -130,10 +135,15 @@ func (c *Conn) fill(p []byte, left int, small bool) int {
 		return 0
 	}
 	n := c.copyFor(&c.writes, c.tx.reserve(left, small), p)
+	c.commit(n)
+	return n
+}
+
+// commit adds n bytes to the open frame, and sends it if they have filled it.
+func (c *Conn) commit(n int) {
 	if c.tx.commit(n); n > 0 && c.tx.isFull() && c.phase == connected && c.closer.maySend() {
 		c.sendFullFrame()
 	}
-	return n
 }
 
 // sendFullFrame seals the open frame. If that is large, it goes to the device at

@@ -42,8 +42,9 @@ type Features uint32
 
 // The features.
 const (
-	RemoteMemory Features = 1 << iota // the frames from Export on
-	Atomics                           // fetch-add and compare-and-swap on exports
+	RemoteMemory     Features = 1 << iota // the frames from Export on
+	Atomics                               // fetch-add and compare-and-swap on exports
+	UnalignedExports                      // an export without atomics may start at any address
 )
 
 // A Hello is the private data of a connection request or of its acceptance.

@@ -47,7 +47,8 @@ func ParseWindow(body []byte) (Window, error) {
 		Key:    binary.BigEndian.Uint32(body[32:]),
 		Access: fabric.Access(access),
 	}
-	if w.Size <= 0 || size > math.MaxUint64-w.Addr || w.Addr%8 != 0 || access == 0 || access&^uint32(allAccess) != 0 {
+	misaligned := w.Addr%8 != 0 && w.Access&fabric.RemoteAtomic != 0
+	if w.Size <= 0 || size > math.MaxUint64-w.Addr || misaligned || access == 0 || access&^uint32(allAccess) != 0 {
 		return Window{}, fmt.Errorf("export of %d bytes at %#x with access %#x", size, w.Addr, access)
 	}
 	return w, nil
