@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/memlock"
 	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
@@ -39,6 +40,9 @@ func openDevice(l *lease) (*device, error) {
 	raw, err := verbs.OpenDevice(l.context)
 	if err != nil {
 		return nil, err
+	}
+	if raw.Limits.Driver == verbs.SIW {
+		memlock.UseSIW()
 	}
 	shared, err := newDomain(raw)
 	if err != nil {

@@ -1,6 +1,7 @@
 package memlock
 
 import (
+	"fmt"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -10,10 +11,25 @@ import (
 // is no limit, or the process is exempt from it, and bytes is 0.
 func Limit() (bytes int64, limited bool) {
 	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur > math.MaxInt64 || exempt() {
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur > math.MaxInt64 || !bindsRoot.Load() && exempt() {
 		return 0, false
 	}
 	return int64(limit.Cur), true
+}
+
+// UseSIW notes that this process uses a SoftiWARP device. Before Linux 6.8 that driver
+// checks the limit itself, and exempts nobody.
+func UseSIW() {
+	var system unix.Utsname
+	if unix.Uname(&system) == nil && siwExemptsNobody(unix.ByteSliceToString(system.Release[:])) {
+		bindsRoot.Store(true)
+	}
+}
+
+func siwExemptsNobody(release string) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(release, "%d.%d", &major, &minor)
+	return err == nil && (major < 6 || major == 6 && minor < 8)
 }
 
 // exempt mirrors the kernel's capable(CAP_IPC_LOCK), for which a capability

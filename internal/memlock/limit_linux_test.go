@@ -32,3 +32,13 @@ func TestLimitWithoutCapability(t *testing.T) {
 		t.Errorf("Limit() = %d, %v; want %d, true", bytes, limited, low.Cur)
 	}
 }
+
+func TestOldSIWExemptsNobody(t *testing.T) {
+	for release, want := range map[string]bool{
+		"5.15.0-91-generic": true, "6.1.0-59-amd64": true, "6.7": true, "6.8.0": false, "6.12.122+deb12-amd64": false, "7.0.1": false, "": false,
+	} {
+		if got := siwExemptsNobody(release); got != want {
+			t.Errorf("Linux %q: got %v", release, got)
+		}
+	}
+}

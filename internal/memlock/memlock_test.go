@@ -23,6 +23,9 @@ func TestErrorText(t *testing.T) {
 			t.Errorf("%q lacks %q", e.Error(), want)
 		}
 	}
+	if e.bindsRoot = true; strings.Contains(e.Error(), "CAP_IPC_LOCK") || !strings.Contains(e.Error(), "even to root") {
+		t.Errorf("%q does not say that no privilege helps", e.Error())
+	}
 	if e.limited = false; strings.Contains(e.Error(), "ulimit") {
 		t.Errorf("%q blames a limit that does not apply", e.Error())
 	}

@@ -77,17 +77,26 @@ func freeTables(mem []byte) {
 // a stale slice never faults. If the process is at a limit, the old mapping stays.
 //
 // The new one is prepared elsewhere, because after mlockall the kernel would fill a
-// writable mapping with pages as it makes it.
+// writable mapping with pages as it makes it. It starts at the boundary of a table: if
+// it shared one with a neighbour, moving it would make a new table at target. Linux 6.12
+// aligns such a mapping by itself, but 6.1 does not.
 func replace(target unsafe.Pointer, size uintptr) {
-	start, err := unix.MmapPtr(-1, 0, nil, size, unix.PROT_NONE, anonymous|unix.MAP_NORESERVE)
+	area, err := unix.MmapPtr(-1, 0, nil, size+tableSpan, unix.PROT_NONE, anonymous|unix.MAP_NORESERVE)
 	if err != nil {
 		return
 	}
-	fresh := unsafe.Slice((*byte)(start), size)
-	if unix.Munlock(fresh) == nil && unix.Mprotect(fresh, readWrite) == nil {
-		if _, err := unix.MremapPtr(start, size, target, size, unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED); err == nil {
+	whole := unsafe.Slice((*byte)(area), size+tableSpan)
+	offset := roundUp(uintptr(area), tableSpan) - uintptr(area)
+	before, fresh, after := whole[:offset], whole[offset:offset+size], whole[offset+size:]
+	if unix.Munlock(whole) == nil && unix.Mprotect(fresh, readWrite) == nil {
+		if _, err := unix.MremapPtr(unsafe.Pointer(&fresh[0]), size, target, size, unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED); err == nil {
+			// Another thread may already have mapped something in the gap between these.
+			if len(before) > 0 {
+				Unmap(before)
+			}
+			Unmap(after)
 			return
 		}
 	}
-	Unmap(fresh)
+	Unmap(whole)
 }
