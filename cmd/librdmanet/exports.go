@@ -119,7 +119,7 @@ func goNotify(id C.int, writable C.bool, callback unsafe.Pointer, arg C.uintptr_
 	if writable {
 		direction = pollable.Write
 	}
-	return result(0, table.Notify(handle.ID(id), direction, func() { C.run_callback((*[0]byte)(callback), arg) }))
+	return result(0, table.Notify(handle.ID(id), direction, func() { C.thread_run_callback((*[0]byte)(callback), arg) }))
 }
 
 //export goLocalAddress

@@ -15,6 +15,13 @@ void process_adapt_handlers(void);
 // Returns RDMANET if Go's copy of the environment may lack it, or else NULL.
 const char *process_settings(void);
 
+// These bracket each call into Go. The second returns its argument.
+void thread_enter_go(void);
+int64_t thread_leave_go(int64_t result);
+
+// Runs a callback of the program's on one of Go's threads.
+void thread_run_callback(void (*callback)(void *), uintptr_t arg);
+
 // Keeps message, which is from malloc or NULL, as this thread's, and frees the one before.
 void thread_set_message(char *message);
 const char *thread_message(void);
@@ -24,7 +31,5 @@ void sleep_briefly(void);
 
 // Counts the closes that are under way in the background. It is in rdmanet.c.
 void count_closes(int delta);
-
-static inline void run_callback(void (*callback)(void *), uintptr_t arg) { callback((void *)arg); }
 
 #endif

@@ -15,6 +15,17 @@ static pthread_key_t message_key;
 
 static sigset_t loader_mask;
 
+// .NET stops its threads with SIGRTMIN, whose handler overflows .NET's small signal stacks if it
+// gets SA_ONSTACK. So a handler that this signal has when the library is loaded stays as it is,
+// and the signal is held back while a thread is in Go.
+static bool hold_rtmin;
+static struct sigaction rtmin_action;
+static _Thread_local bool rtmin_was_blocked;
+
+static bool lacks_onstack(const struct sigaction *action) {
+	return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && !(action->sa_flags & SA_ONSTACK);
+}
+
 static void note_fork(void) { forked = true; }
 
 // Go's threads inherit the signal mask that the loading thread has when Go's constructor
@@ -24,12 +35,16 @@ static void note_fork(void) { forked = true; }
 __attribute__((constructor(101))) static void before_go_starts(void) {
 	pthread_key_create(&message_key, free);
 	pthread_atfork(NULL, NULL, note_fork);
+	hold_rtmin = sigaction(SIGRTMIN, NULL, &rtmin_action) == 0 && lacks_onstack(&rtmin_action);
 	sigset_t all;
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &loader_mask);
 }
 
-__attribute__((constructor)) static void after_go_starts(void) { pthread_sigmask(SIG_SETMASK, &loader_mask, NULL); }
+__attribute__((constructor)) static void after_go_starts(void) {
+	if (hold_rtmin) sigaction(SIGRTMIN, &rtmin_action, NULL);
+	pthread_sigmask(SIG_SETMASK, &loader_mask, NULL);
+}
 
 // This never enters Go, so it is safe even if a signal handler has called exit.
 __attribute__((destructor)) static void at_exit(void) {
@@ -38,13 +53,23 @@ __attribute__((destructor)) static void at_exit(void) {
 
 bool process_forked(void) { return forked; }
 
+static void ignore(int signal) { (void)signal; }
+
+// internal/verbs ends a cancelled dial on siw with this signal, if it has a handler. Go gives it
+// one in a program, but not in a library.
+static void handle_wake_signal(void) {
+	struct sigaction action;
+	if (sigaction(SIGRTMAX - 2, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+		sigaction(SIGRTMAX - 2, &(struct sigaction){.sa_handler = ignore, .sa_flags = SA_ONSTACK}, NULL);
+}
+
 // Without SA_ONSTACK a handler may run on a goroutine's stack, which is too small for it.
 // Go adds the flag only to the handlers that exist when it starts.
 void process_adapt_handlers(void) {
+	handle_wake_signal();
 	for (int signal = 1; signal < NSIG; signal++) {
 		struct sigaction action;
-		if (sigaction(signal, NULL, &action) != 0 || action.sa_flags & SA_ONSTACK) continue;
-		if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) continue;
+		if ((signal == SIGRTMIN && hold_rtmin) || sigaction(signal, NULL, &action) != 0 || !lacks_onstack(&action)) continue;
 		action.sa_flags |= SA_ONSTACK;
 		sigaction(signal, &action, NULL);
 	}
@@ -53,6 +78,32 @@ void process_adapt_handlers(void) {
 const char *process_settings(void) {
 	const char *value = getenv("RDMANET");
 	return value ? value : "";
+}
+
+// mask_rtmin blocks or unblocks the signal, and reports whether it was blocked.
+static bool mask_rtmin(int how) {
+	sigset_t rtmin, before;
+	sigemptyset(&rtmin);
+	sigaddset(&rtmin, SIGRTMIN);
+	pthread_sigmask(how, &rtmin, &before);
+	return sigismember(&before, SIGRTMIN);
+}
+
+void thread_enter_go(void) {
+	if (hold_rtmin) rtmin_was_blocked = mask_rtmin(SIG_BLOCK);
+}
+
+int64_t thread_leave_go(int64_t result) {
+	if (hold_rtmin && !rtmin_was_blocked) mask_rtmin(SIG_UNBLOCK);
+	return result;
+}
+
+// The callback gets the program's signal mask, since any thread that it starts inherits that.
+void thread_run_callback(void (*callback)(void *), uintptr_t arg) {
+	sigset_t go_mask;
+	pthread_sigmask(SIG_SETMASK, &loader_mask, &go_mask);
+	callback((void *)arg);
+	pthread_sigmask(SIG_SETMASK, &go_mask, NULL);
 }
 
 void thread_set_message(char *message) {

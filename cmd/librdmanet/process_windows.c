@@ -16,6 +16,12 @@ void process_adapt_handlers(void) {}
 // On Windows, Go keeps no copy of the environment.
 const char *process_settings(void) { return NULL; }
 
+void thread_enter_go(void) {}
+
+int64_t thread_leave_go(int64_t result) { return result; }
+
+void thread_run_callback(void (*callback)(void *), uintptr_t arg) { callback((void *)arg); }
+
 void thread_set_message(char *message) {
 	char *before = FlsGetValue(message_slot);
 	free(FlsSetValue(message_slot, message) ? before : message);

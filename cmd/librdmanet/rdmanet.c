@@ -21,39 +21,37 @@ static int after_fork(void) {
 	return fail(ENOTRECOVERABLE, "librdmanet cannot be used after fork: call exec, or load it only in the child");
 }
 
+// IN_GO makes a call of exports.go.
+#define IN_GO(call) (process_forked() ? after_fork() : (thread_enter_go(), thread_leave_go(call)))
+
 // These return 0 if the call may go on.
 
-static int check_pointer(const void *pointer) {
-	if (process_forked()) return after_fork();
-	return pointer ? 0 : fail(EFAULT, "a pointer is null");
-}
+static int check_pointer(const void *pointer) { return pointer ? 0 : fail(EFAULT, "a pointer is null"); }
 
 static int check_buffer(const void *buf, size_t n) {
 	if (n > SIZE_MAX / 2 || n > UINTPTR_MAX - (uintptr_t)buf) return fail(EINVAL, "the length is too large for any buffer");
 	return check_pointer(n == 0 ? "" : buf);
 }
 
-int rdmanet_dial(const char *address, int timeout_ms) {
-	return check_pointer(address) ?: goDial((char *)address, timeout_ms);
-}
+int rdmanet_dial(const char *address, int timeout_ms) { return check_pointer(address) ?: IN_GO(goDial((char *)address, timeout_ms)); }
 
-int rdmanet_finish_dial(int conn, int timeout_ms) { return process_forked() ? after_fork() : goFinishDial(conn, timeout_ms); }
+int rdmanet_finish_dial(int conn, int timeout_ms) { return IN_GO(goFinishDial(conn, timeout_ms)); }
 
-int rdmanet_listen(const char *address) { return check_pointer(address) ?: goListen((char *)address); }
+int rdmanet_listen(const char *address) { return check_pointer(address) ?: IN_GO(goListen((char *)address)); }
 
-int rdmanet_accept(int listener, int timeout_ms) { return process_forked() ? after_fork() : goAccept(listener, timeout_ms); }
+int rdmanet_accept(int listener, int timeout_ms) { return IN_GO(goAccept(listener, timeout_ms)); }
 
 ssize_t rdmanet_read(int conn, void *buf, size_t n, int timeout_ms) {
-	return check_buffer(buf, n) ?: goRead(conn, n ? buf : NULL, n, timeout_ms);
+	return check_buffer(buf, n) ?: IN_GO(goRead(conn, n ? buf : NULL, n, timeout_ms));
 }
 
 ssize_t rdmanet_write(int conn, const void *buf, size_t n, int timeout_ms) {
-	return check_buffer(buf, n) ?: goWrite(conn, n ? (void *)buf : NULL, n, timeout_ms);
+	return check_buffer(buf, n) ?: IN_GO(goWrite(conn, n ? (void *)buf : NULL, n, timeout_ms));
 }
 
-int rdmanet_close_write(int conn) { return process_forked() ? after_fork() : goCloseWrite(conn); }
+int rdmanet_close_write(int conn) { return IN_GO(goCloseWrite(conn)); }
 
-int rdmanet_close(int handle) { return process_forked() ? after_fork() : goClose(handle); }
+int rdmanet_close(int handle) { return IN_GO(goClose(handle)); }
 
 int rdmanet_finish_closes(int timeout_ms) {
 	if (process_forked()) return after_fork();
@@ -64,22 +62,22 @@ int rdmanet_finish_closes(int timeout_ms) {
 	return 0;
 }
 
-int rdmanet_fd(int handle) { return process_forked() ? after_fork() : goDescriptor(handle); }
+int rdmanet_fd(int handle) { return IN_GO(goDescriptor(handle)); }
 
 int rdmanet_notify(int handle, int event, void (*callback)(void *), void *arg) {
 	if (event != RDMANET_READABLE && event != RDMANET_WRITABLE)
 		return fail(EINVAL, "the event must be either RDMANET_READABLE or RDMANET_WRITABLE");
-	return check_pointer((void *)callback) ?: goNotify(handle, event == RDMANET_WRITABLE, (void *)callback, (uintptr_t)arg);
+	return check_pointer((void *)callback) ?: IN_GO(goNotify(handle, event == RDMANET_WRITABLE, (void *)callback, (uintptr_t)arg));
 }
 
-int rdmanet_local_address(int handle, char *buf, size_t size) { return check_pointer(buf) ?: goLocalAddress(handle, buf, size); }
+int rdmanet_local_address(int handle, char *buf, size_t size) { return check_pointer(buf) ?: IN_GO(goLocalAddress(handle, buf, size)); }
 
-int rdmanet_remote_address(int conn, char *buf, size_t size) { return check_pointer(buf) ?: goRemoteAddress(conn, buf, size); }
+int rdmanet_remote_address(int conn, char *buf, size_t size) { return check_pointer(buf) ?: IN_GO(goRemoteAddress(conn, buf, size)); }
 
-int rdmanet_available(void) { return process_forked() ? after_fork() : goAvailable(); }
+int rdmanet_available(void) { return IN_GO(goAvailable()); }
 
-int rdmanet_device(int conn, char *buf, size_t size) { return check_pointer(buf) ?: goDevice(conn, buf, size); }
+int rdmanet_device(int conn, char *buf, size_t size) { return check_pointer(buf) ?: IN_GO(goDevice(conn, buf, size)); }
 
-int64_t rdmanet_rate(int conn) { return process_forked() ? after_fork() : goRate(conn); }
+int64_t rdmanet_rate(int conn) { return IN_GO(goRate(conn)); }
 
 const char *rdmanet_last_error(void) { return thread_message() ?: ""; }
