@@ -42,6 +42,11 @@ var fromEnv = sync.OnceValues(func() (*Hooks, error) {
 // FromEnv returns the hooks for this process's RDMANET, or what is wrong with that.
 func FromEnv() (*Hooks, error) { return fromEnv() }
 
+// LogBubble records that a dial or a listen uses TCP because of testing/synctest.
+func (h *Hooks) LogBubble(op string) {
+	h.logger.Info("using TCP inside a synctest bubble", zap.String("op", op))
+}
+
 // cause strips the library's *net.OpError, since the program's package net adds its own.
 func cause(err error) error {
 	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // only the outermost one is the library's

@@ -4,6 +4,7 @@ import (
 	"context"
 	"internal/nettrace"
 	"internal/stringslite"
+	"internal/synctest"
 	"net/netip"
 	"runtime"
 	"syscall"
@@ -60,7 +61,7 @@ func (fd *netFD) dial(ctx context.Context, laddr, raddr sockaddr, control func(c
 		return err
 	}
 	d := nethook.Dial{Remote: addrPortIn(fd.family, remote)}
-	if !validTCPAddr(remote, fd.family) || !hooks.SelectsDial(d.Remote) {
+	if !validTCPAddr(remote, fd.family) || !hooks.SelectsDial(d.Remote) || inBubble(hooks, "dial") {
 		return fd.kernelDial(ctx, laddr, raddr, control)
 	}
 	if local, _ := laddr.(*TCPAddr); local != nil {
@@ -92,6 +93,16 @@ func (fd *netFD) dial(ctx context.Context, laddr, raddr sockaddr, control func(c
 		fd.adopt(conn)
 	}
 	return nil
+}
+
+// inBubble reports whether the caller is in a bubble of testing/synctest. The library
+// cannot work there: its goroutines serve all connections, and its timers need real time.
+func inBubble(hooks *nethook.Hooks, op string) bool {
+	if !synctest.IsInBubble() {
+		return false
+	}
+	hooks.LogBubble(op)
+	return true
 }
 
 // validTCPAddr reports whether a socket of the family can have the address. If not,

@@ -29,10 +29,10 @@ func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto
 		return nil, err
 	}
 	request := nethook.Listen{Local: addrPortIn(family, laddr), V6Only: v6Only}
-	switch hooks.ListenMode(request.Local) {
-	case nethook.TCPAlone:
+	switch mode := hooks.ListenMode(request.Local); {
+	case mode == nethook.TCPAlone || inBubble(hooks, "listen"):
 		return sl.kernelListenTCPProto(ctx, laddr, proto)
-	case nethook.RDMAAlone:
+	case mode == nethook.RDMAAlone:
 		return sl.listenRDMAAlone(hooks, request, family, laddr)
 	}
 	if laddr.Port != 0 {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -151,6 +152,17 @@ func TestReusePort(t *testing.T) {
 	check(old.Close())
 	client, server := connect(t, l, net.Dial)
 	wantCarrier(t, want, client, server)
+}
+
+func TestSynctestStaysOnTCP(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := listen(t, "127.0.0.1:0")
+		client := must(net.Dial("tcp", l.Addr().String()))
+		defer client.Close()
+		server := must(l.Accept())
+		defer server.Close()
+		wantCarrier(t, "tcp", client, server)
+	})
 }
 
 func TestNameResolutionStaysOnTCP(t *testing.T) {
