@@ -33,7 +33,7 @@ func testPackageNet(t *testing.T, flags ...string) {
 		{"network=soft,only=192.0.2.200,only=" + port, "soft", "Only", "127.0.0.1" + port + " 127.0.0.1:0"},
 		{"", "", "Fallback", ""},
 		{"network=fast", "", "BadSetting", ""},
-		{"netwrok=tcp", "", "BadSetting", ""},
+		{"transport=tcp", "", "BadSetting", ""},
 	}
 	if onDevice {
 		runs = []run{

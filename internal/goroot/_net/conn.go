@@ -5,11 +5,13 @@
 package net
 
 import (
+	"internal/race"
 	"internal/runtime/exithook"
 	"io"
 	"runtime"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"github.com/rdmanet/rdmanet/internal/nethook"
 )
@@ -42,6 +44,10 @@ func (fd *netFD) finish(err error) error {
 	return nethook.Cause(err)
 }
 
+// rdmaSync tells the race detector that a write happens before the read of its bytes,
+// as package syscall does for sockets.
+var rdmaSync int64
+
 // RDMANetInfo lets rdmanet.InfoOf describe c. The network is empty if c uses TCP.
 func (c *TCPConn) RDMANetInfo() (network, device string, rate int64) {
 	if !c.ok() || c.fd.rdma == nil {
@@ -56,6 +62,7 @@ func (fd *netFD) Read(p []byte) (int, error) {
 		return fd.kernelRead(p)
 	}
 	n, err := fd.rdma.Read(p)
+	race.Acquire(unsafe.Pointer(&rdmaSync))
 	return n, fd.finish(err)
 }
 
@@ -64,6 +71,7 @@ func (fd *netFD) Write(p []byte) (int, error) {
 	if fd.rdma == nil {
 		return fd.kernelWrite(p)
 	}
+	race.ReleaseMerge(unsafe.Pointer(&rdmaSync))
 	n, err := fd.rdma.Write(p)
 	return n, fd.finish(err)
 }
@@ -73,6 +81,7 @@ func (fd *netFD) writeBuffers(v *Buffers) (int64, error) {
 	if fd.rdma == nil {
 		return fd.kernelWriteBuffers(v)
 	}
+	race.ReleaseMerge(unsafe.Pointer(&rdmaSync))
 	n, err := fd.rdma.WriteBuffers([][]byte(*v))
 	v.consume(n)
 	return n, fd.finish(err)
@@ -83,6 +92,9 @@ func (c *TCPConn) readFrom(r io.Reader) (int64, error) {
 	if c.fd.rdma == nil {
 		return c.kernelReadFrom(r)
 	}
+	if race.Enabled { // Write tells the race detector of each piece
+		return genericReadFrom(c, r)
+	}
 	n, err := c.fd.rdma.ReadFrom(r)
 	return n, c.fd.finish(err)
 }
@@ -91,6 +103,9 @@ func (c *TCPConn) readFrom(r io.Reader) (int64, error) {
 func (c *TCPConn) writeTo(w io.Writer) (int64, error) {
 	if c.fd.rdma == nil {
 		return c.kernelWriteTo(w)
+	}
+	if race.Enabled { // Read tells the race detector of each piece
+		return genericWriteTo(c, w)
 	}
 	n, err := c.fd.rdma.WriteTo(w)
 	return n, c.fd.finish(err)
