@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/fifo"
+	"github.com/rdmanet/rdmanet/internal/tcplink"
 )
 
 const (
@@ -52,7 +53,7 @@ type endpoint struct {
 }
 
 func newEndpoint(p Provider, conn *net.TCPConn, opts fabric.Options, request *greeting) *endpoint {
-	local, remote := addrs(conn)
+	local, remote := tcplink.Addrs(conn)
 	return &endpoint{provider: p, opts: opts, conn: conn, request: request, info: fabric.Info{
 		Local: local, Remote: remote, MaxInline: maxInline, ReadDepth: 1, Atomics: true, Soft: true,
 	}}

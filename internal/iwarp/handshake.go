@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
-	"sync"
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/tcplink"
 )
 
 // The pauses before the first nudge and the last; each is four times the one before.
@@ -97,36 +97,9 @@ func (e *endpoint) noReply(ctx context.Context, err error) error {
 }
 
 // awaitGreeting is readGreeting, bounded by ctx and by timeout of this process's
-// running time. A greeting that has arrived by then still counts. If it succeeds,
-// conn is left without a deadline.
+// running time.
 func awaitGreeting(ctx context.Context, conn *net.TCPConn, key string, timeout time.Duration) (greeting, error) {
-	var interruption sync.Once
-	interrupt := func() {
-		interruption.Do(func() { _ = conn.SetReadDeadline(longAgo) }) // fails only once closed
-	}
-	timer, stop := deadline.AfterRunning(timeout, interrupt), context.AfterFunc(ctx, interrupt)
-	g, err := readGreeting(lenientReader{conn}, key)
-	timer.Stop()
-	stop()
-	interruption.Do(func() {}) // waits for a call under way, and disarms later ones
-	if err != nil {
-		return greeting{}, err
-	}
-	return g, conn.SetReadDeadline(time.Time{})
-}
-
-// A lenientReader returns bytes that have arrived even after its deadline, which
-// package net does not.
-type lenientReader struct{ conn *net.TCPConn }
-
-func (r lenientReader) Read(p []byte) (int, error) {
-	n, err := r.conn.Read(p)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		if n = readArrived(r.conn, p); n > 0 {
-			return n, nil
-		}
-	}
-	return n, err
+	return tcplink.Await(ctx, conn, timeout, func(r io.Reader) (greeting, error) { return readGreeting(r, key) })
 }
 
 // start leaves the handshake, in which the peer said peer, for the flow of frames.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/fabrictest"
+	"github.com/rdmanet/rdmanet/internal/tcplink"
 )
 
 func request16(s string) []byte { return append([]byte(requestKey), unhex(s)...) }
@@ -25,7 +26,7 @@ func dialed(t *testing.T, tr fabric.Transport) (*peer, wire) {
 	l, err := net.Listen("tcp", loopback.String())
 	check(t, err)
 	defer l.Close()
-	p := dial(t, tr, unmapped(l.Addr()))
+	p := dial(t, tr, tcplink.Unmapped(l.Addr()))
 	conn, err := l.Accept()
 	return p, newWire(t, conn, err)
 }
@@ -164,7 +165,7 @@ func TestBadDialersHarmNoOther(t *testing.T) {
 	markers.want("refusal", reply16("20 01 0000"))
 
 	var silent []wire
-	for range minLobby {
+	for range tcplink.MinLobby {
 		silent = append(silent, dialWire(t, l))
 	}
 	join(t, Provider{timeout: fabrictest.Patience}, l.Addr(), l)

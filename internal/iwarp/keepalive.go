@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/tcplink"
 	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
@@ -26,7 +27,7 @@ func (e *endpoint) SetKeepAlive(k net.KeepAliveConfig) error {
 		err = nil // Windows Server 2016 has a fixed count, and the caller asked for none
 	}
 	if err != nil || !k.Enable {
-		return bare(err)
+		return tcplink.Bare(err)
 	}
 	e.opts.KeepAlive = (k.Idle + time.Duration(k.Count)*k.Interval) / (1 + keepAliveProbes) // see silenceLimit
 	e.watchHost()

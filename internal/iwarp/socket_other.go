@@ -5,7 +5,6 @@ package iwarp
 import (
 	"net"
 	"syscall"
-	"time"
 )
 
 func newSocket(conn *net.TCPConn, _ bool) (socket, error) {
@@ -14,15 +13,6 @@ func newSocket(conn *net.TCPConn, _ bool) (socket, error) {
 		return nil, err
 	}
 	return newStagedSocket(conn, send), nil
-}
-
-// readArrived reads what conn holds now, although its deadline has passed. Package
-// net has no read that never waits, so this one waits for a moment.
-func readArrived(conn *net.TCPConn, p []byte) (n int) {
-	if conn.SetReadDeadline(time.Now().Add(time.Millisecond)) == nil {
-		n, _ = conn.Read(p) // the caller reports the timeout
-	}
-	return n
 }
 
 // setTOS does nothing: Windows leaves the type of service to its QoS policies.

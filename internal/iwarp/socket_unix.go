@@ -82,14 +82,6 @@ func (s *directSocket) interrupt() { _ = s.conn.SetReadDeadline(longAgo) } // fa
 
 func (s *directSocket) close() { s.conn.Close() }
 
-// readArrived reads what conn holds now, whatever its deadline.
-func readArrived(conn *net.TCPConn, p []byte) (n int) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), p) }) // a failure leaves nothing read
-	}
-	return max(n, 0)
-}
-
 // setTOS returns a Control function for package net. Accepted sockets inherit
 // the value from their listener.
 func setTOS(tos uint8) func(network, address string, c syscall.RawConn) error {

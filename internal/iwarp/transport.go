@@ -15,11 +15,11 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"syscall"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/tcplink"
 	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
@@ -51,19 +51,11 @@ const (
 // Dial makes the TCP connection.
 func (p Provider) Dial(ctx context.Context, local, remote netip.AddrPort, opts fabric.Options) (fabric.Endpoint, error) {
 	d := net.Dialer{KeepAlive: -1, KeepAliveConfig: keepAlive(opts), Control: setTOS(opts.TOS)}
-	if local.Addr().IsValid() || local.Port() != 0 {
-		d.LocalAddr = net.TCPAddrFromAddrPort(local)
+	conn, err := tcplink.Dial(ctx, d, local, remote)
+	if err != nil {
+		return nil, err
 	}
-	conn, err := d.DialContext(ctx, "tcp", remote.String())
-	switch {
-	case err == nil:
-		return newEndpoint(p, conn.(*net.TCPConn), opts, nil), nil
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case errors.Is(err, os.ErrDeadlineExceeded): // the socket's timer beat the context's
-		return nil, context.DeadlineExceeded
-	}
-	return nil, bare(err)
+	return newEndpoint(p, conn, opts, nil), nil
 }
 
 func (p Provider) handshakeTimeout() time.Duration { return cmp.Or(p.timeout, handshakeTimeout) }
@@ -80,26 +72,6 @@ func keepAlive(opts fabric.Options) net.KeepAliveConfig {
 	}
 }
 
-// addrs returns the two ends of conn, neither of them IPv4-mapped.
-func addrs(conn net.Conn) (local, remote netip.AddrPort) {
-	return unmapped(conn.LocalAddr()), unmapped(conn.RemoteAddr())
-}
-
-func unmapped(addr net.Addr) netip.AddrPort {
-	ap := addr.(*net.TCPAddr).AddrPort()
-	return netip.AddrPortFrom(ap.Addr().Unmap(), ap.Port())
-}
-
-// bare strips the *net.OpError, since the caller adds its own. What is left matches
-// the same errors of package syscall on every system.
-func bare(err error) error {
-	var op *net.OpError
-	if errors.As(err, &op) {
-		return winsock.Portable(op.Err)
-	}
-	return err
-}
-
 // linkError turns the failure of a read or write into the reason for Down.
 func linkError(err error) error {
 	var errno syscall.Errno
@@ -107,7 +79,7 @@ func linkError(err error) error {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return fabric.ErrDisconnected
 	case !errors.As(err, &errno):
-		return bare(err)
+		return tcplink.Bare(err)
 	}
 	if errno = winsock.Errno(errno); errno == syscall.ECONNRESET || errno == syscall.EPIPE {
 		return fabric.ErrDisconnected
