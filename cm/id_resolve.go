@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/bits"
 	"net"
 	"net/netip"
 	"os"
@@ -43,16 +42,10 @@ func (o Options) apply(raw verbs.ID) error {
 	if o.AckTimeout <= 0 {
 		return nil
 	}
-	if err := raw.SetAckTimeout(ackExponent(o.AckTimeout)); !errors.Is(err, syscall.ENOSYS) {
+	if err := raw.SetAckTimeout(verbs.AckExponent(o.AckTimeout)); !errors.Is(err, syscall.ENOSYS) {
 		return err
 	}
 	return nil // before Linux 5.1 there is only the default
-}
-
-// ackExponent returns the least n, from 1 to 31, for which 4.096 µs << n is at
-// least d. To a device, 0 would mean never.
-func ackExponent(d time.Duration) uint8 {
-	return uint8(min(max(bits.Len64(uint64(d-1)/4096), 1), 31))
 }
 
 // The kernel takes a loopback address for a wildcard when it listens, and for

@@ -2,7 +2,6 @@ package cm
 
 import (
 	"errors"
-	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -11,16 +10,6 @@ import (
 	"testing"
 	"time"
 )
-
-func TestAckExponent(t *testing.T) {
-	for d, want := range map[time.Duration]uint8{
-		1: 1, 4096 << 10: 10, 4096<<10 + 1: 11, 500 * time.Millisecond: 17, math.MaxInt64: 31,
-	} {
-		if got := ackExponent(d); got != want {
-			t.Errorf("ackExponent(%v) = %d, want %d", d, got, want)
-		}
-	}
-}
 
 func TestResolveRefusesBadAddresses(t *testing.T) {
 	for _, c := range []struct{ local, remote, want string }{

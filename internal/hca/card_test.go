@@ -35,7 +35,7 @@ func TestReadDepthIsAgreed(t *testing.T) {
 		{"the hello claims more than the driver", 4, 255, 4},
 		{"the peer can do more than this end", 0, 255, fabric.MaxReadDepth},
 	} {
-		e := &endpoint{info: fabric.Info{ReadDepth: fabric.MaxReadDepth}}
+		e := &cmEndpoint{endpoint: endpoint{info: fabric.Info{ReadDepth: fabric.MaxReadDepth}}}
 		e.agreeReadDepth(c.reported)
 		if got := e.PeerReadDepth(c.stated); got != c.want || e.Info().ReadDepth != c.want {
 			t.Errorf("%s: got %d, want %d", c.name, got, c.want)

@@ -140,7 +140,9 @@ func (d *device) serveAsync() {
 		case event.Tag == 0:
 			d.fail(event.Err)
 		case e != nil && event.Err == nil:
-			e.currentID().Notify()
+			if e.earlyData != nil {
+				e.earlyData()
+			}
 		case e != nil:
 			e.down(event.Err)
 		case event.Err != nil:

@@ -2,68 +2,49 @@ package hca
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"syscall"
 
-	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/verbs"
 )
 
-// portAttempts bounds a dialer's search for a port that TCP has free too.
-const portAttempts = 32
-
+// An endpoint is a queue pair with what it uses of its device. It is all of a
+// [fabric.Endpoint] but the connecting and the disconnecting.
 type endpoint struct {
 	// These are fixed before the endpoint is handed out.
-	qp           *verbs.QP
-	qpBytes      int64       // the memory that qp pins
-	room         reservation // for qp's completions
-	device       *device
-	domain       *domain
-	dialer       bool
-	resolveAgain func(context.Context) (*cm.ID, error) // set if the port may turn out to be TCP's
+	qp      *verbs.QP
+	qpBytes int64       // the memory that qp pins
+	room    reservation // for qp's completions
+	device  *device
+	domain  *domain
+
+	// earlyData, unless nil, is called if a message comes before the handshake has ended.
+	earlyData func()
 
 	reportDown func(error) // Handshake's down; set before the device knows of the endpoint
 
-	mu             sync.Mutex // guards the rest, and keeps Flush apart from Destroy
-	id             *cm.ID
-	info           fabric.Info
-	connectPending bool // the kernel may still be connecting, and would keep Stop and Close waiting
-	ended          bool // by end or Stop
-	stopped        bool // Stop has begun, so the queue pair may be gone
-	depthUnknown   bool // the driver has not reported the peer's read depth
+	mu      sync.Mutex // guards the rest, and keeps Flush apart from Destroy
+	info    fabric.Info
+	ended   bool // by end or Stop
+	stopped bool // Stop has begun, so the queue pair may be gone
 }
 
-// newEndpoint builds the queues of id. On success the endpoint owns id.
-func newEndpoint(id *cm.ID, opts fabric.Options) (*endpoint, error) {
-	raw := verbs.IDOf(id.Handle())
-	local, remote := id.Addrs()
-	d, err := acquireDevice(raw.Context(), local.Addr())
-	if err != nil {
-		return nil, err
-	}
-	e := &endpoint{id: id, device: d, domain: d.shared}
+// open builds the queues on d, for raw unless that is the zero ID. It takes over the
+// caller's use of d, even if it fails.
+func (e *endpoint) open(d *device, raw verbs.ID, opts fabric.Options) error {
+	e.device, e.domain = d, d.shared
 	if err := e.build(raw, opts); err != nil {
 		e.releaseDevice()
-		return nil, err
+		return err
 	}
-	port, _ := raw.Port() // the rate may stay unknown
-	e.info = fabric.Info{
-		Local:                local,
-		Remote:               remote,
-		ProbeTarget:          e.info.ProbeTarget,
-		Device:               d.Name(),
-		Rate:                 port.Rate,
-		MaxInline:            e.qp.MaxInline,
-		ReadDepth:            max(1, min(d.Limits.ReadDepth, fabric.MaxReadDepth)),
-		Atomics:              d.Limits.Atomics,
-		ReadsNeedRemoteWrite: d.IWARP(),
-	}
-	return e, nil
+	e.info.Device = d.Name()
+	e.info.MaxInline = e.qp.MaxInline
+	e.info.ReadDepth = max(1, min(d.Limits.ReadDepth, fabric.MaxReadDepth))
+	e.info.Atomics = d.Limits.Atomics
+	e.info.ReadsNeedRemoteWrite = d.IWARP()
+	return nil
 }
 
 func (e *endpoint) build(raw verbs.ID, opts fabric.Options) (err error) {
@@ -99,36 +80,10 @@ func (e *endpoint) build(raw verbs.ID, opts fabric.Options) (err error) {
 	return nil
 }
 
-// agreeReadDepth lowers the read depth to the one that rdma_cm reports for the
-// peer. Zero says that the driver reports none, and leaves it to PeerReadDepth.
-func (e *endpoint) agreeReadDepth(reported int) {
-	if e.depthUnknown = reported == 0; !e.depthUnknown {
-		e.info.ReadDepth = min(e.info.ReadDepth, reported)
-	}
-}
-
-// PeerReadDepth implements [fabric.ReadDepthNegotiator].
-func (e *endpoint) PeerReadDepth(stated int) (agreed int) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	// The stated depth counts even beside a reported one, since erdma reports its
-	// own limit to an acceptor. Every device can do one read.
-	if stated > 0 || e.depthUnknown {
-		e.agreeReadDepth(max(1, stated))
-	}
-	return e.info.ReadDepth
-}
-
 func (e *endpoint) Info() fabric.Info {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.info
-}
-
-func (e *endpoint) currentID() *cm.ID {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.id
 }
 
 func (e *endpoint) Pools() (rings, slots fabric.Pool) { return e.domain.rings, e.domain.slots }
@@ -149,96 +104,19 @@ func (e *endpoint) Probe(target fabric.ProbeTarget) (fabric.Send, error) {
 	return probe, err
 }
 
-func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error)) (reply []byte, err error) {
-	e.reportDown = down
-	if err := e.device.subscribe(e); err != nil {
-		return nil, err
-	}
-	params := cm.Params{Data: data, ReadDepth: e.Info().ReadDepth}
-	if e.dialer {
-		err = e.connect(ctx, params)
-	} else {
-		err = e.id.Accept(params, e.disconnected)
-	}
-
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.connectPending = err != nil && e.dialer && e.device.IWARP() && !errors.Is(err, syscall.ECONNREFUSED)
-	if err != nil {
-		return nil, e.handshakeError(err)
-	}
-	if !e.dialer {
-		return nil, nil
-	}
-	peer := e.id.Peer()
-	e.agreeReadDepth(peer.ReadDepth)
-	return peer.Data, nil
-}
-
-// handshakeError returns the error to report for a handshake that failed with err.
-func (e *endpoint) handshakeError(err error) error {
-	if failure := e.device.Failure(); failure != nil {
-		return failure
-	}
-	// An iWARP card reports a closed port as a rejection without data, so that does
-	// not show that anything listens. siw's rdma_connect fails at once there.
-	var rejected *fabric.RejectedError
-	if e.device.IWARP() && e.device.Limits.Driver != verbs.SIW && errors.As(err, &rejected) && len(rejected.Data) == 0 {
-		return os.NewSyscallError("connect", syscall.ECONNREFUSED)
-	}
-	return err
-}
-
-// connect dials. rdma_cm picks its port without asking TCP, where siw may then
-// find it taken; a stop of the process can also cut siw's connect short. The
-// queue pair and its receives then move to a new ID.
-func (e *endpoint) connect(ctx context.Context, params cm.Params) error {
-	for attempt := 1; ; attempt++ {
-		err := e.id.Connect(ctx, params, e.disconnected)
-		again := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EINTR)
-		if !again || e.resolveAgain == nil || attempt == portAttempts {
-			return err
-		}
-		id, resolveErr := e.resolveAgain(ctx)
-		if resolveErr != nil {
-			return resolveErr
-		}
-		raw := verbs.IDOf(id.Handle())
-		if raw.Context() != e.device.Context {
-			id.Close()
-			return err
-		}
-		e.mu.Lock()
-		e.qp.MoveTo(raw)
-		id, e.id = e.id, id
-		e.info.Local, e.info.Remote = e.id.Addrs()
-		e.mu.Unlock()
-		id.Close()
-	}
-}
-
-func (e *endpoint) FirstArrival() {
-	// An iWARP handshake has no last packet that could be lost.
-	if !e.dialer && !e.device.IWARP() {
-		e.id.Notify()
-	}
-}
-
 func (e *endpoint) Post(b *fabric.Batch) error { return e.qp.Post(b) }
+
+// ReportTo has down called when the connection ends, as [fabric.Endpoint] says of Handshake.
+func (e *endpoint) ReportTo(down func(error)) error {
+	e.reportDown = down
+	return e.device.subscribe(e)
+}
+
+// Abort implements [fabric.Endpoint].
+func (e *endpoint) Abort(cause error) { e.down(cause) }
 
 // down ends the connection because of a failure of the device or a queue.
 func (e *endpoint) down(err error) { e.end(err, true) }
-
-// disconnected follows a disconnect by package cm. That flushes the queue pair,
-// except on iWARP, where siw would leave its reads outstanding for ever.
-func (e *endpoint) disconnected(err error) {
-	if e.device.IWARP() {
-		// A queue pair that fails takes its TCP connection with it, which looks like
-		// the peer's disconnect. The device's own report of the failure goes first.
-		e.device.awaitAsyncEvents()
-	}
-	e.end(err, e.device.IWARP())
-}
 
 // end reports the first end of the connection. It does so before it flushes, since
 // the owner may act on a flushed receive at once, and must then know the cause.
@@ -260,34 +138,12 @@ func (e *endpoint) end(err error, flush bool) {
 	}
 }
 
-func (e *endpoint) Stop() {
+// beginStop ends the reports, and keeps end away from the queue pair.
+func (e *endpoint) beginStop() {
 	e.device.unsubscribe(e)
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.ended, e.stopped = true, true
-	connectPending := e.connectPending
-	e.mu.Unlock()
-	if connectPending {
-		e.qp.Flush() // it can now neither connect nor touch a buffer; Close does the rest
-		return
-	}
-	e.id.Disconnect() // also waits for a cancelled Connect to let go of the queue pair
-	e.destroyQP()
-}
-
-func (e *endpoint) Close() {
-	release := func() {
-		e.releaseDevice()
-		e.id.Close() // last, since it keeps the device open
-	}
-	if !e.connectPending {
-		release()
-		return
-	}
-	go func() {
-		e.id.Disconnect() // waits for the kernel
-		e.destroyQP()
-		release()
-	}()
 }
 
 func (e *endpoint) destroyQP() {

@@ -1,5 +1,6 @@
 // Package hca is the transport over RDMA devices: InfiniBand, RoCE and iWARP,
-// through libibverbs and rdma_cm.
+// through libibverbs and rdma_cm. It also gives out a [QueuePair], for a transport
+// that connects without rdma_cm.
 //
 // Endpoints on one device share its protection domain, its pools and a few
 // completion queues. One goroutine waits for the interrupts of each queue, and

@@ -170,7 +170,7 @@ func TestPortFollowsItsInterface(t *testing.T) {
 		t.Skip("only RoCE has a path MTU")
 	}
 	a, _ := pair(t, false)
-	id := verbs.IDOf(a.Endpoint.(*endpoint).id.Handle())
+	id := verbs.IDOf(a.Endpoint.(*cmEndpoint).id.Handle())
 	for _, c := range []struct{ ofInterface, ofPort int }{{1500, 1024}, {9000, 4096}} {
 		run(t, fmt.Sprintf("ip link set %s mtu %d", link.netdev, c.ofInterface))
 		if port, _ := id.Port(); port.MTU != c.ofPort {

@@ -24,18 +24,21 @@ type lease struct {
 	context *verbs.Context
 	closed  chan struct{} // closed once the lease has left leases
 
-	opening sync.Once // sets the next four fields
+	opening sync.Once // sets the next three fields
 	device  *device
 	err     error
-	holder  verbs.ID // keeps librdmacm from closing the device while no endpoint has an ID on it
-	held    bool     // holder exists
+
+	// letGo closes the context if we have opened it. Otherwise it destroys the ID that
+	// keeps librdmacm from closing it, and is nil if no such ID could be made.
+	letGo func()
 
 	// leases.mu guards the rest.
-	users     int
-	noLinger  bool        // the device has failed or is being removed
-	idleSince time.Time   // when users last fell to zero
-	timer     *time.Timer // runs closeIfIdle; nil if that is not due
-	closing   bool
+	standsAlone bool // the device is open and has letGo, so a user needs no ID on it
+	users       int
+	noLinger    bool        // the device has failed or is being removed
+	idleSince   time.Time   // when users last fell to zero
+	timer       *time.Timer // runs closeIfIdle; nil if that is not due
+	closing     bool
 }
 
 // acquireDevice returns the device of c, for a caller that holds an ID on it
@@ -49,7 +52,17 @@ func acquireDevice(c *verbs.Context, local netip.Addr) (*device, error) {
 		<-l.closed
 		l, ok = joinLease(c)
 	}
-	l.opening.Do(func() { l.open(local) })
+	l.opening.Do(func() {
+		if holder, ok := c.Hold(local); ok {
+			l.letGo = holder.Destroy
+		}
+		l.open()
+	})
+	return l.result()
+}
+
+// result returns the device to a new user, or releases l if that could not be opened.
+func (l *lease) result() (*device, error) {
 	if l.err != nil {
 		l.release()
 	}
@@ -70,17 +83,17 @@ func joinLease(c *verbs.Context) (l *lease, ok bool) {
 	return l, !l.closing
 }
 
-func (l *lease) open(local netip.Addr) {
-	if l.device, l.err = openDevice(l); l.err != nil {
+func (l *lease) open() {
+	if l.device, l.err = openDevice(l); l.err != nil || l.letGo == nil {
 		return
 	}
-	if l.holder, l.held = l.context.Hold(local); !l.held {
-		return
-	}
+	leases.mu.Lock()
+	l.standsAlone = true
+	leases.mu.Unlock()
 	go func() {
 		select {
 		case <-l.context.Removed():
-			l.stopLingering()
+			l.device.fail(verbs.ErrRemoved)
 		case <-l.closed:
 		}
 	}()
@@ -90,8 +103,8 @@ func (l *lease) open(local netip.Addr) {
 func (l *lease) release() {
 	leases.mu.Lock()
 	l.users--
-	// Without a holder the device must close now, while the caller's ID exists.
-	closeNow := (l.noLinger || !l.held) && l.beginClosing()
+	// Unless it stands alone the device must close now, while the caller's ID exists.
+	closeNow := (l.noLinger || !l.standsAlone) && l.beginClosing()
 	if l.users == 0 && !closeNow {
 		l.idleSince = time.Now()
 		if l.timer == nil {
@@ -147,8 +160,8 @@ func (l *lease) close() {
 	if l.device != nil {
 		l.device.close()
 	}
-	if l.held {
-		l.holder.Destroy()
+	if l.letGo != nil {
+		l.letGo()
 	}
 	leases.mu.Lock()
 	delete(leases.byContext, l.context)

@@ -42,7 +42,7 @@ func setLingerTime(t *testing.T, d time.Duration) {
 func visitDevice(t *testing.T) *device {
 	e := unconnected(t, testOptions)
 	defer e.Close()
-	return e.Endpoint.(*endpoint).device
+	return e.Endpoint.(*cmEndpoint).device
 }
 
 func TestDeviceOutlivesItsLastEndpoint(t *testing.T) {

@@ -34,7 +34,7 @@ func unconnected(t *testing.T, opts fabric.Options) *fabrictest.End {
 	return fabrictest.NewEnd(t, ep)
 }
 
-func roomOf(e *fabrictest.End) reservation { return e.Endpoint.(*endpoint).room }
+func roomOf(e *fabrictest.End) reservation { return e.Endpoint.(*cmEndpoint).room }
 
 func wantCQs(t *testing.T, q *queue, want ...int) {
 	t.Helper()
@@ -234,7 +234,7 @@ func TestFailedCQEndsOnlyItsConnections(t *testing.T) {
 	room := roomOf(a.End)
 	wantCQs(t, room.queue, 1023, 2047)
 
-	a.Endpoint.(*endpoint).device.failCQ(room.cq.Tag, syscall.EIO)
+	a.Endpoint.(*cmEndpoint).device.failCQ(room.cq.Tag, syscall.EIO)
 	wantErr(t, a.whyDown(), syscall.EIO)
 	wantErr(t, b.whyDown(), syscall.EIO)
 	wantErr(t, result(t, waiting.StartHandshake(t.Context(), "")), syscall.EIO)

@@ -9,6 +9,7 @@
 #ifndef RDMANET_ABI_H
 #define RDMANET_ABI_H
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/socket.h>
@@ -18,8 +19,28 @@ enum {
 	RN_IBV_LINK_LAYER_ETHERNET = 2,
 	RN_IBV_ATOMIC_NONE = 0,
 	RN_IBV_QPT_RC = 2,
-	RN_IBV_QP_STATE = 1,
+	RN_IBV_PORT_ACTIVE = 4,
+	RN_IBV_QPF_GRH_REQUIRED = 1,
+
+	RN_IBV_QPS_INIT = 1,
+	RN_IBV_QPS_RTR = 2,
+	RN_IBV_QPS_RTS = 3,
 	RN_IBV_QPS_ERR = 6,
+	RN_IBV_QP_STATE = 1 << 0,
+	RN_IBV_QP_ACCESS_FLAGS = 1 << 3,
+	RN_IBV_QP_PKEY_INDEX = 1 << 4,
+	RN_IBV_QP_PORT = 1 << 5,
+	RN_IBV_QP_AV = 1 << 7,
+	RN_IBV_QP_PATH_MTU = 1 << 8,
+	RN_IBV_QP_TIMEOUT = 1 << 9,
+	RN_IBV_QP_RETRY_CNT = 1 << 10,
+	RN_IBV_QP_RNR_RETRY = 1 << 11,
+	RN_IBV_QP_RQ_PSN = 1 << 12,
+	RN_IBV_QP_MAX_QP_RD_ATOMIC = 1 << 13,
+	RN_IBV_QP_MIN_RNR_TIMER = 1 << 15,
+	RN_IBV_QP_SQ_PSN = 1 << 16,
+	RN_IBV_QP_MAX_DEST_RD_ATOMIC = 1 << 17,
+	RN_IBV_QP_DEST_QPN = 1 << 20,
 
 	RN_IBV_QP_INIT_ATTR_PD = 1,
 	RN_IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 64,
@@ -64,6 +85,8 @@ enum {
 	RN_IBV_EVENT_DEVICE_FATAL = 8,
 	RN_IBV_EVENT_PORT_ACTIVE = 9,
 	RN_IBV_EVENT_PORT_ERR = 10,
+	RN_IBV_EVENT_LID_CHANGE = 11,
+	RN_IBV_EVENT_PKEY_CHANGE = 12,
 	RN_IBV_EVENT_GID_CHANGE = 18,
 
 	RN_RDMA_PS_TCP = 0x106,
@@ -111,12 +134,15 @@ struct rn_ibv_device_attr {
 
 // This grows with each version, but the symbol ibv_query_port fills 48 bytes.
 struct rn_ibv_port_attr {
-	uint32_t unused0[2];
+	int state;
+	uint32_t unused0;
 	int active_mtu;
-	uint32_t unused1[8];
-	uint8_t unused2[2];
+	uint16_t unused1[11];
+	uint16_t lid;
+	uint8_t unused2[10];
 	uint8_t link_layer;
-	uint8_t unused3[17];
+	uint8_t flags;
+	uint8_t unused3[16];
 }; // prefix only
 
 struct rn_ibv_sge {
@@ -173,6 +199,9 @@ struct rn_ibv_cq {
 struct rn_ibv_qp {
 	struct rn_ibv_context *context;
 	uintptr_t qp_context;
+	void *unused1[4];
+	uint32_t unused2;
+	uint32_t qp_num;
 }; // prefix only
 
 struct rn_ibv_context {
@@ -187,6 +216,8 @@ struct rn_ibv_context {
 	int cmd_fd;
 	int async_fd;
 	int num_comp_vectors;
+	pthread_mutex_t unused4;
+	void *abi_compat;
 }; // prefix only
 
 struct rn_ibv_mr {
@@ -221,7 +252,42 @@ struct rn_ibv_qp_init_attr_ex {
 struct rn_ibv_qp_attr {
 	int qp_state;
 	uint32_t unused1;
-	uint64_t unused2[17];
+	int path_mtu;
+	uint32_t unused2[2];
+	uint32_t rq_psn;
+	uint32_t sq_psn;
+	uint32_t dest_qp_num;
+	unsigned qp_access_flags;
+	uint32_t unused3[5];
+	uint8_t dgid[16]; // ah_attr.grh.dgid
+	uint32_t unused4;
+	uint8_t sgid_index;    // ah_attr.grh.sgid_index
+	uint8_t hop_limit;     // ah_attr.grh.hop_limit
+	uint8_t traffic_class; // ah_attr.grh.traffic_class
+	uint16_t dlid;         // ah_attr.dlid
+	uint8_t unused5[3];
+	uint8_t is_global;   // ah_attr.is_global
+	uint8_t ah_port_num; // ah_attr.port_num
+	uint64_t unused6[4];
+	uint16_t pkey_index;
+	uint8_t unused7[4];
+	uint8_t max_rd_atomic;
+	uint8_t max_dest_rd_atomic;
+	uint8_t min_rnr_timer;
+	uint8_t port_num;
+	uint8_t timeout;
+	uint8_t retry_cnt;
+	uint8_t rnr_retry;
+	uint32_t unused8[2];
+};
+
+// The last members of struct verbs_context before its context. That structure grows at
+// its start, so these are found by counting back. abi_test.go checks them by name.
+struct verbs_context_end {
+	struct rn_ibv_qp *(*create_qp_ex)(struct rn_ibv_context *, struct rn_ibv_qp_init_attr_ex *);
+	void *unused1[4];
+	uint64_t unused2;
+	size_t sz;
 };
 
 struct rn_ibv_async_event {

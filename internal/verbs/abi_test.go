@@ -65,6 +65,10 @@ func withAssertions(t *testing.T, header string) string {
 	for _, m := range constantLine.FindAllStringSubmatch(header, -1) {
 		assert("(int)RN_%s == (int)%[1]s", m[1])
 	}
+	for _, member := range []string{"create_qp_ex", "sz"} {
+		assert("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, %s) == "+
+			"sizeof(struct verbs_context_end) - offsetof(struct verbs_context_end, %[1]s) || sizeof(void *) == 4", member)
+	}
 	for _, block := range structBlock.FindAllStringSubmatch(header, -1) {
 		name, body, whole := block[1], block[2], block[3] == ""
 		if whole {

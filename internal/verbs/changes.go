@@ -19,7 +19,7 @@ var changes = struct {
 
 // Changes returns a number that rises whenever a device, a port or an IP address
 // may have changed. What was learnt of them is good while it stays the same. It
-// stands still before Open.
+// stands still before WatchLinks.
 func Changes() uint64 {
 	changes.mu.Lock()
 	defer changes.mu.Unlock()
@@ -35,21 +35,24 @@ func Changes() uint64 {
 	return changes.count
 }
 
-func countChange() {
+// CountChange raises Changes, for a caller that has reason to doubt what was learnt.
+func CountChange() {
 	changes.mu.Lock()
 	defer changes.mu.Unlock()
 	changes.count++
 }
 
-// watchLinks subscribes to changes of network interfaces and their addresses. A
+// WatchLinks subscribes, once, to changes of network interfaces and their addresses. A
 // RoCE port takes its MTU from its interface, and has no event of its own for that.
-func watchLinks() {
+func WatchLinks() { watchLinks() }
+
+var watchLinks = sync.OnceFunc(func() {
 	fd := subscribe(unix.NETLINK_ROUTE, unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR)
 	changes.mu.Lock()
 	defer changes.mu.Unlock()
 	changes.links = fd
 	changes.count++
-}
+})
 
 // hotplug hears of devices that come and go. Open sets it.
 var hotplug *pollFile
@@ -67,18 +70,21 @@ func watchHotplug() *pollFile {
 
 // WaitHotplug waits until an RDMA device may have come or gone. It returns
 // false at once if this process cannot know.
-func WaitHotplug() bool {
-	if hotplug == nil {
+func WaitHotplug() bool { return awaitDeviceEvent(hotplug) }
+
+// awaitDeviceEvent is WaitHotplug on a result of watchHotplug. It returns false once that is closed.
+func awaitDeviceEvent(socket *pollFile) bool {
+	if socket == nil {
 		return false
 	}
 	message := make([]byte, 4096)
 	for {
-		n, err := hotplug.file.Read(message)
+		n, err := socket.file.Read(message)
 		if err != nil && !errors.Is(err, unix.ENOBUFS) { // that one says that some were lost
 			return false
 		}
 		if err != nil || bytes.Contains(message[:n], []byte("SUBSYSTEM=infiniband")) {
-			countChange()
+			CountChange()
 			return true
 		}
 	}

@@ -44,7 +44,7 @@ func Open() (*Channel, error) {
 		return nil, err
 	}
 	shared, hotplug = ch, watchHotplug()
-	watchLinks()
+	WatchLinks()
 	Survey()
 	return ch, nil
 }

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Context is a device that librdmacm has opened. It, and all that is made
-// from it, is valid only while an ID on the device exists.
+// A Context is an open device. If librdmacm has opened it, then it, and all that is
+// made from it, is valid only while an ID on the device exists. See also OpenContext.
 type Context struct {
 	contextKey
 	name   string

@@ -116,8 +116,9 @@ func (d *Device) NextAsync() (AsyncEvent, error) {
 			return AsyncEvent{}, os.NewSyscallError("ibv_get_async_event", syscall.Errno(e.error))
 		}
 		switch e._type {
-		case C.RN_IBV_EVENT_PORT_ACTIVE, C.RN_IBV_EVENT_PORT_ERR, C.RN_IBV_EVENT_GID_CHANGE:
-			countChange()
+		case C.RN_IBV_EVENT_PORT_ACTIVE, C.RN_IBV_EVENT_PORT_ERR, C.RN_IBV_EVENT_GID_CHANGE,
+			C.RN_IBV_EVENT_LID_CHANGE, C.RN_IBV_EVENT_PKEY_CHANGE:
+			CountChange()
 		case C.RN_IBV_EVENT_DEVICE_FATAL:
 			d.failed.Store(true)
 			return AsyncEvent{Err: d.Failure()}, nil

@@ -58,7 +58,7 @@ func (id ID) Port() (Port, bool) {
 	if c == nil {
 		return Port{}, false
 	}
-	return c.port(uint8(id.c.port_num))
+	return c.Port(uint8(id.c.port_num))
 }
 
 // Addrs returns the addresses of the two ends, as far as they are known.
@@ -155,8 +155,8 @@ func connParam(pinner *runtime.Pinner, data []byte, readDepth int) *C.struct_rn_
 		// siw reports the two depths crossed, so they are kept equal.
 		responder_resources: C.uint8_t(readDepth),
 		initiator_depth:     C.uint8_t(readDepth),
-		retry_count:         6, // rxe takes 7 to mean for ever
-		rnr_retry_count:     0, // a send without a receive is a bug, and should be loud
+		retry_count:         retryCount,
+		rnr_retry_count:     rnrRetryCount,
 	}
 	if len(data) > 0 {
 		pinner.Pin(&data[0])

@@ -31,7 +31,7 @@ func (l *inlineLimit) search(driver Driver, create func(size uint32, listOperati
 		}
 		// Old providers refuse the list, and so does mlx4.
 		if ok, errno := create(mlx5PlainInline, false); !ok {
-			return failed("rdma_create_qp", errno)
+			return failed("ibv_create_qp", errno)
 		}
 		return nil
 	}
@@ -47,7 +47,7 @@ func (l *inlineLimit) search(driver Driver, create func(size uint32, listOperati
 		// with ENOMEM. That one may pass, so it is not remembered.
 		tooLarge = errno == nil || errors.Is(errno, syscall.EINVAL)
 		if inlineSizes[i] == 0 || !tooLarge && !errors.Is(errno, syscall.ENOMEM) {
-			return failed("rdma_create_qp", errno)
+			return failed("ibv_create_qp", errno)
 		}
 	}
 }

@@ -11,6 +11,8 @@
 	X(verbs, "IBVERBS_1.1", struct rn_ibv_device **, ibv_get_device_list, (int *n), (n)) \
 	X(verbs, "IBVERBS_1.1", void, ibv_free_device_list, (struct rn_ibv_device **list), (list)) \
 	X(verbs, "IBVERBS_1.1", uint64_t, ibv_get_device_guid, (struct rn_ibv_device *d), (d)) \
+	X(verbs, "IBVERBS_1.1", struct rn_ibv_context *, ibv_open_device, (struct rn_ibv_device *d), (d)) \
+	X(verbs, "IBVERBS_1.1", int, ibv_close_device, (struct rn_ibv_context *c), (c)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_query_device, (struct rn_ibv_context *c, struct rn_ibv_device_attr *a), (c, a)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_query_port, (struct rn_ibv_context *c, uint8_t port, struct rn_ibv_port_attr *a), (c, port, a)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_get_async_event, (struct rn_ibv_context *c, struct rn_ibv_async_event *e), (c, e)) \
@@ -25,6 +27,7 @@
 	X(verbs, "IBVERBS_1.1", int, ibv_destroy_cq, (struct rn_ibv_cq *cq), (cq)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_get_cq_event, (struct rn_ibv_comp_channel *ch, struct rn_ibv_cq **cq, uintptr_t *tag), (ch, cq, tag)) \
 	X(verbs, "IBVERBS_1.1", void, ibv_ack_cq_events, (struct rn_ibv_cq *cq, unsigned n), (cq, n)) \
+	X(verbs, "IBVERBS_1.1", struct rn_ibv_qp *, ibv_create_qp, (void *pd, struct rn_ibv_qp_init_attr_ex *a), (pd, a)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_destroy_qp, (struct rn_ibv_qp *qp), (qp)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_modify_qp, (struct rn_ibv_qp *qp, struct rn_ibv_qp_attr *a, int mask), (qp, a, mask)) \
 	X(verbs, "IBVERBS_1.1", const char *, ibv_wc_status_str, (int status), (status)) \

@@ -21,8 +21,8 @@ type portCache struct {
 	ports   map[uint8]Port
 }
 
-// port describes the port with that number, for a caller that holds an ID on c.
-func (c *Context) port(number uint8) (Port, bool) {
+// Port describes the port with that number. It returns false if that cannot be queried.
+func (c *Context) Port(number uint8) (Port, bool) {
 	cache := &c.ports
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
@@ -43,7 +43,13 @@ func (c *Context) queryPort(number uint8) (Port, bool) {
 	if C.rn_ibv_query_port(c.c, C.uint8_t(number), &attr) != 0 {
 		return Port{}, false
 	}
-	port := Port{Ethernet: attr.link_layer == C.RN_IBV_LINK_LAYER_ETHERNET, MTU: 128 << uint(attr.active_mtu)}
+	port := Port{
+		Active:   attr.state >= C.RN_IBV_PORT_ACTIVE,
+		Ethernet: attr.link_layer == C.RN_IBV_LINK_LAYER_ETHERNET,
+		MTU:      128 << uint(attr.active_mtu),
+		LID:      uint16(attr.lid),
+		NeedsGRH: attr.flags&C.RN_IBV_QPF_GRH_REQUIRED != 0,
+	}
 	// The attributes give the rate in codes that grow with each generation of
 	// links. Sysfs gives it as a number, or fails if there is no cable.
 	text, _ := os.ReadFile(fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/rate", c.name, number))

@@ -30,7 +30,8 @@ type QP struct {
 	TakesTail bool // a send may have two buffers
 }
 
-// NewQP makes the queue pair of id, which is on d. Both of its queues report to cq.
+// NewQP makes the queue pair of id, which is on d. Both of its queues report to cq. With
+// the zero ID, the caller connects the queue pair itself, by Init and Connect.
 func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, error) {
 	tag := newTag()
 	q := &QP{device: d, id: id, Tag: Tag(tag)}
@@ -52,9 +53,9 @@ func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, err
 			attr.comp_mask |= C.RN_IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
 			attr.send_ops_flags = d.operations()
 		}
-		result, errno := C.rn_rdma_create_qp_ex(id.c, &attr)
-		q.qp, q.MaxInline = id.c.qp, int(min(uint32(attr.max_inline_data), inlineSizes[0]))
-		return result == 0, errno
+		ok, errno := q.create(&attr)
+		q.MaxInline = int(min(uint32(attr.max_inline_data), inlineSizes[0]))
+		return ok, errno
 	}
 	err := d.inline.search(d.Limits.Driver, create)
 	if q.TakesTail = err == nil; errors.Is(err, syscall.EINVAL) {
@@ -65,6 +66,15 @@ func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, err
 		return nil, err
 	}
 	return q, nil
+}
+
+func (q *QP) create(attr *C.struct_rn_ibv_qp_init_attr_ex) (ok bool, errno error) {
+	if q.id.c == nil {
+		return q.createWithoutID(attr)
+	}
+	result, errno := C.rn_rdma_create_qp_ex(q.id.c, attr)
+	q.qp = q.id.c.qp
+	return result == 0, errno
 }
 
 // operations returns the kinds of work that Post may be given.
@@ -102,6 +112,9 @@ func (q *QP) Flush() {
 // Destroy frees q. Some devices leave its completions in the completion queue.
 // On siw it blocks while a Connect is unanswered.
 func (q *QP) Destroy() {
+	if q.id.c != nil {
+		q.id.swapQP(nil)
+	}
 	// This fails only for an unplugged NIC, whose queues the kernel has freed.
-	C.rn_ibv_destroy_qp(q.id.swapQP(nil))
+	C.rn_ibv_destroy_qp(q.qp)
 }

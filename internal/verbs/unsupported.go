@@ -53,6 +53,8 @@ type (
 func DeviceNames() ([]string, error)       { return nil, Load() }
 func Open() (*Channel, error)              { return nil, Load() }
 func NewChannel() (*Channel, error)        { return nil, Load() }
+func WatchLinks()                          {}
+func CountChange()                         {}
 func Changes() uint64                      { return 0 }
 func WaitHotplug() bool                    { return false }
 func Survey() ([]Tag, bool)                { return nil, false }
@@ -60,6 +62,8 @@ func MustBind() bool                       { return false }
 func NewID() (ID, error)                   { return ID{}, Load() }
 func IDOf(unsafe.Pointer) ID               { return ID{} }
 func OpenDevice(*Context) (*Device, error) { return nil, Load() }
+
+func OpenContext(string) (*Context, func(), error) { return nil, nil, Load() }
 
 func (ID) Handle() unsafe.Pointer                          { return nil }
 func (ID) Tag() Tag                                        { return 0 }
@@ -92,6 +96,7 @@ func (*Channel) Close()                               {}
 
 func (*Context) Removed() <-chan struct{}   { return nil }
 func (*Context) Hold(netip.Addr) (ID, bool) { return ID{}, false }
+func (*Context) Port(uint8) (Port, bool)    { return Port{}, false }
 func (*Context) Name() string               { return "" }
 func (*Context) IWARP() bool                { return false }
 
@@ -124,5 +129,8 @@ func (*Device) RegisterDMABuf(PD, fabric.DMABuf, fabric.Access) (fabric.Registra
 
 func (*QP) Post(*fabric.Batch) error { return Load() }
 func (*QP) MoveTo(ID)                {}
+func (*QP) Number() uint32           { return 0 }
+func (*QP) Init(uint8, uint16) error { return Load() }
+func (*QP) Connect(Connection) error { return Load() }
 func (*QP) Flush()                   {}
 func (*QP) Destroy()                 {}

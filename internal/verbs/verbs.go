@@ -10,7 +10,9 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"syscall"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
 )
@@ -72,9 +74,34 @@ type Path struct {
 
 // A Port is what connections need to know of one of a device's links.
 type Port struct {
+	Active   bool
 	Ethernet bool  // it speaks RoCE or iWARP, not InfiniBand
 	MTU      int   // in bytes; meaningless on iWARP
 	Rate     int64 // in bits per second; zero if unknown
+
+	// These are for InfiniBand.
+	LID      uint16
+	NeedsGRH bool // its packets must name GIDs too, as on a virtual function
+}
+
+// A Connection describes the way to a peer's queue pair, for one that has no ID.
+type Connection struct {
+	RemoteQP            uint32
+	SendPSN, ReceivePSN uint32 // the first packet sequence numbers, of 24 bits
+	MTU                 int    // 256, 512, 1024, 2048 or 4096
+	ReadDepth           int    // in both directions
+	AckTimeout          time.Duration
+
+	Port      uint8
+	RemoteLID uint16 // zero on RoCE
+
+	// GRH puts a global route header, which holds the rest, into each packet. On RoCE
+	// version 2 that is the IP header.
+	GRH          bool
+	GIDIndex     uint8 // of this end's GID
+	RemoteGID    [16]byte
+	HopLimit     uint8
+	TrafficClass uint8
 }
 
 // Limits are what a device can do.
@@ -91,4 +118,10 @@ type Limits struct {
 type AsyncEvent struct {
 	Tag Tag   // of the queue pair or completion queue; zero means the whole device
 	Err error // fatal; nil says that data came before the connection was established
+}
+
+// AckExponent returns the least n, from 1 to 31, for which 4.096 µs << n is at
+// least d. To a device, 0 would mean never.
+func AckExponent(d time.Duration) uint8 {
+	return uint8(min(max(bits.Len64(uint64(d-1)/4096), 1), 31))
 }
