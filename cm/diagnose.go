@@ -36,6 +36,14 @@ type Finding struct {
 // sends nothing to the peers.
 func Diagnose(peers ...netip.Addr) []Finding { return thisHost.diagnose(peers) }
 
+// DiagnoseVerbs is [Diagnose] for the network "verbs", which needs neither rdma_cm nor
+// an IP address on the fabric, and cannot use iWARP.
+func DiagnoseVerbs() []Finding { return (&exam{host: &thisHost, forVerbs: true}).diagnose(nil) }
+
+// DevicesForVerbs returns the devices that the network "verbs" can use, each with its
+// active ports only. If there is none, its error is like that of [Available].
+func DevicesForVerbs() ([]Device, error) { return thisHost.devicesForVerbs() }
+
 // A host is all that diagnosis can ask of the system.
 type host struct {
 	load           func() error
@@ -76,9 +84,18 @@ func (h *host) available() error {
 	return nil
 }
 
-func (h *host) diagnose(peers []netip.Addr) []Finding {
+func (h *host) devicesForVerbs() ([]Device, error) {
+	e := exam{host: h, forVerbs: true}
+	if f := e.complete(); f != nil {
+		return nil, f
+	}
+	return e.usable, nil
+}
+
+func (h *host) diagnose(peers []netip.Addr) []Finding { return (&exam{host: h}).diagnose(peers) }
+
+func (e *exam) diagnose(peers []netip.Addr) []Finding {
 	var findings []Finding
-	e := exam{host: h}
 	for f := range e.findings {
 		findings = append(findings, f.Finding)
 	}

@@ -30,6 +30,8 @@ const (
 // do not pass it, and fails only if that leaves none.
 type exam struct {
 	*host
+	forVerbs bool // the checks are for the network "verbs"
+
 	all    []Device
 	usable []Device
 }
@@ -53,16 +55,29 @@ func (e *exam) findings(yield func(*finding) bool) {
 		{"nodes", anyLeft, e.checkNodes},
 		{"providers", func() bool { return anyLeft() && loadErr == nil }, e.checkProviders},
 		{"ports", anyLeft, e.checkPorts},
-		{"addresses", anyLeft, e.checkAddresses},
+		{"addresses", func() bool { return anyLeft() && !e.forVerbs }, e.checkAddresses},
 		{"memlock", onLinux, e.checkMemlock},
 	} {
 		if c.applies() {
 			f := c.run()
+			if f.Failed && slices.Contains([]string{"devices", "modules", "nodes", "addresses"}, c.name) {
+				e.suggestVerbs(f)
+			}
 			if f.Check = c.name; !yield(f) {
 				return
 			}
 		}
 	}
+}
+
+// suggestVerbs adds the network "verbs" to the advice of a failure that it would not have.
+func (e *exam) suggestVerbs(f *finding) *finding {
+	if !e.forVerbs {
+		if _, err := e.devicesForVerbs(); err == nil {
+			f.Advice += "; or use verbs:// at both ends, which meets the peer over TCP at any address, and needs no rdma_cm"
+		}
+	}
+	return f
 }
 
 // complete runs the checks up to the first failure, which it returns.
@@ -115,8 +130,14 @@ func (e *exam) checkDevices() *finding {
 		return failed("no reliable connections (RC) on "+deviceNames(e.all),
 			"devices such as EFA and usNIC cannot be used; use tcp://, or "+useSoft)
 	}
-	// librdmacm takes a node GUID of zero to mean that an ID has no device.
 	first := e.usable[0].Name
+	if e.forVerbs {
+		if e.usable = slices.DeleteFunc(e.usable, func(d Device) bool { return d.IWARP }); len(e.usable) == 0 {
+			return failed(first+" is an iWARP device, whose connections only rdma_cm can make", "use rdma:// in place of verbs://")
+		}
+		return passed(deviceNames(e.usable))
+	}
+	// librdmacm takes a node GUID of zero to mean that an ID has no device.
 	if e.usable = slices.DeleteFunc(e.usable, func(d Device) bool { return d.zeroGUID }); len(e.usable) == 0 {
 		return failed("the node GUID of "+first+" is zero, so librdmacm cannot use it",
 			"it is probably a new virtual function: on the host, give it a node GUID (InfiniBand) or a MAC address (RoCE), then unbind and bind its driver",
@@ -142,23 +163,30 @@ func softDeviceOn(name string) []string {
 }
 
 func (e *exam) checkModules() *finding {
-	for _, module := range []struct{ name, class string }{{"ib_uverbs", verbsClass}, {"rdma_ucm", cmClass}} {
+	modules, loaded := []struct{ name, class string }{{"ib_uverbs", verbsClass}, {"rdma_ucm", cmClass}}, "ib_uverbs and rdma_ucm are loaded"
+	if e.forVerbs {
+		modules, loaded = modules[:1], "ib_uverbs is loaded"
+	}
+	for _, module := range modules {
 		if !e.exists(module.class) {
 			e.usable = nil
 			return failed("kernel module "+module.name+" is not loaded",
 				"run `modprobe -a ib_uverbs rdma_ucm` on the host", "modprobe -a ib_uverbs rdma_ucm")
 		}
 	}
-	return passed("ib_uverbs and rdma_ucm are loaded")
+	return passed(loaded)
 }
 
 func (e *exam) checkNodes() *finding {
-	if err := e.open(cmNode); err != nil {
-		e.usable = nil
-		return nodeFailure(cmNode, err)
+	var opened []string
+	if !e.forVerbs {
+		if err := e.open(cmNode); err != nil {
+			e.usable = nil
+			return nodeFailure(cmNode, err)
+		}
+		opened = append(opened, cmNode)
 	}
 	var failure *finding
-	opened := []string{cmNode}
 	e.usable = slices.DeleteFunc(e.usable, func(d Device) bool {
 		node, err := "for "+d.Name, fs.ErrNotExist
 		if len(d.nodes) > 0 {

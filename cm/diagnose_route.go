@@ -60,7 +60,7 @@ func (e *exam) checkInterface(name, subject, advice string) *finding {
 	}
 	d, _, ok := portOf(e.all, name)
 	if !ok {
-		return failed(subject+", which has no RDMA device", advice)
+		return e.suggestVerbs(failed(subject+", which has no RDMA device", advice))
 	}
 	// Another device passed the checks and hid this one's fault. Repeat them on it alone.
 	alone := *e.host

@@ -17,20 +17,26 @@ import (
 type family string
 
 const (
-	familyRDMA family = "rdma"
-	familySoft family = "soft"
-	familyAuto family = "auto"
-	familyTCP  family = "tcp"
+	familyRDMA  family = "rdma"
+	familySoft  family = "soft"
+	familyVerbs family = "verbs"
+	familyAuto  family = "auto"
+	familyTCP   family = "tcp"
 )
 
 // engines serve the families that are not package net's.
 var engines = func() map[family]*stream.Engine {
 	rdma := stream.NewEngine(hca.Transport)
-	return map[family]*stream.Engine{familyRDMA: rdma, familyAuto: rdma.With(hca.BesideTCP), familySoft: stream.NewEngine(iwarp.Transport)}
+	return map[family]*stream.Engine{
+		familyRDMA:  rdma,
+		familyAuto:  rdma.With(hca.BesideTCP),
+		familyVerbs: rdma.With(nil), // each dial and listener has a transport of its own
+		familySoft:  stream.NewEngine(iwarp.Transport),
+	}
 }()
 
 // splitNetwork takes a network's name apart. The family is empty unless it is
-// one of the four.
+// one of the five.
 func splitNetwork(network string) (f family, version string) {
 	name := strings.ToLower(network)
 	if strings.HasSuffix(name, "4") || strings.HasSuffix(name, "6") {
@@ -51,7 +57,7 @@ func SplitAddress(s string) (network, hostport string, err error) {
 		return "", s, nil
 	}
 	if f, _ := splitNetwork(scheme); f == "" {
-		return "", "", addrError(s, fmt.Sprintf("unknown scheme %q (want rdma, soft, auto or tcp)", scheme))
+		return "", "", addrError(s, fmt.Sprintf("unknown scheme %q (want rdma, verbs, soft, auto or tcp)", scheme))
 	}
 	rest = strings.TrimSuffix(rest, "/")
 	if strings.ContainsAny(rest, "/?#@") {

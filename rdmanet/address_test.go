@@ -103,7 +103,7 @@ func TestChoiceOfNetwork(t *testing.T) {
 
 func TestAvailableAgreesWithListen(t *testing.T) {
 	available := rdmanet.Available()
-	if rdmaAddr != "" || available == nil {
+	if onRDMACM || available == nil {
 		must(t, available)
 		return
 	}

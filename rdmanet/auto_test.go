@@ -22,7 +22,7 @@ import (
 // one. It returns the host to use, and whether RDMA can be had.
 func autoFabric(t *testing.T) (host string, usable bool) {
 	t.Cleanup(rdmanet.SetHeadStart(patience)) // a slow machine is no reason to fail
-	if rdmaAddr != "" {
+	if onRDMACM {
 		return rdmaAddr, !rdma.isIWARP(t)
 	}
 	t.Cleanup(rdmanet.SetTransport("auto", sim.New(sim.Config{})))

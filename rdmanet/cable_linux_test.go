@@ -57,9 +57,9 @@ func (c *cable) connect(cfg rdmanet.Config) net.Conn {
 	defer c.meet()
 	if !c.listens {
 		c.meet()
-		return dial(c, rdmanet.Dialer{Config: cfg}, "rdma", c.address(c.peerIP))
+		return dial(c, rdmanet.Dialer{Config: cfg}, rdmaNetwork, c.address(c.peerIP))
 	}
-	ln := listen(c, rdmanet.ListenConfig{Config: cfg}, "rdma", c.address(""))
+	ln := listen(c, rdmanet.ListenConfig{Config: cfg}, rdmaNetwork, c.address(""))
 	defer ln.Close()
 	c.meet()
 	return accept(c, ln)
@@ -78,11 +78,11 @@ func (c *cable) damage(how string) {
 func TestCableLoopbackListenerRefusesAnotherHost(t *testing.T) {
 	c := onCable(t)
 	if c.listens {
-		listen(t, rdmanet.ListenConfig{}, "rdma", c.address("127.0.0.1"))
+		listen(t, rdmanet.ListenConfig{}, rdmaNetwork, c.address("127.0.0.1"))
 	}
 	c.meet()
 	if !c.listens {
-		_, err := rdmanet.DialTimeout("rdma", c.address(c.peerIP), patience)
+		_, err := rdmanet.DialTimeout(rdmaNetwork, c.address(c.peerIP), patience)
 		wantErr(t, err, syscall.ECONNREFUSED)
 	}
 	c.meet()
@@ -149,7 +149,7 @@ func TestCableServerCloseWithADeadHost(t *testing.T) {
 	if !c.listens {
 		c.meet()
 		for range clients {
-			dial(t, rdmanet.Dialer{}, "rdma", c.address(c.peerIP))
+			dial(t, rdmanet.Dialer{}, rdmaNetwork, c.address(c.peerIP))
 		}
 		c.meet()
 		c.damage("loss 100%")
@@ -161,7 +161,7 @@ func TestCableServerCloseWithADeadHost(t *testing.T) {
 			arrived <- struct{}{}
 		}
 	}}
-	ln := listen(t, rdmanet.ListenConfig{}, "rdma", c.address(""))
+	ln := listen(t, rdmanet.ListenConfig{}, rdmaNetwork, c.address(""))
 	served := start(t, func() error { return server.Serve(ln) })
 	c.meet()
 	for range clients {
@@ -192,10 +192,10 @@ func TestCableMTUMismatch(t *testing.T) {
 
 	defer c.withMTU(1500, c.listens)()
 	if c.listens {
-		listen(t, rdmanet.ListenConfig{}, "rdma", c.address(""))
+		listen(t, rdmanet.ListenConfig{}, rdmaNetwork, c.address(""))
 	}
 	if c.meet(); !c.listens {
-		_, err := rdmanet.DialTimeout("rdma", c.address(c.peerIP), patience)
+		_, err := rdmanet.DialTimeout(rdmaNetwork, c.address(c.peerIP), patience)
 		if wantErr(t, err, syscall.ECONNREFUSED); !strings.Contains(err.Error(), "MTU") {
 			t.Errorf("%v gives no hint", err)
 		}

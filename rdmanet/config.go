@@ -16,7 +16,7 @@ import (
 // ends need not agree.
 //
 // The environment variable RDMANET, as in RDMANET=spin=off,log=info, replaces the
-// defaults of Logger, KeepAlive, Spin, TOS and AckTimeout. A field that is set wins.
+// defaults of Logger, KeepAlive, Spin, TOS, AckTimeout and Device. A field that is set wins.
 type Config struct {
 	// Logger gets a warning for each refused peer and abnormal end. At the info
 	// level it also hears what carries each connection, and why "auto" used TCP.
@@ -45,13 +45,19 @@ type Config struct {
 	// second. Raise it on a fabric that pauses for seconds. iWARP devices do not
 	// use it, and Intel's E810 ignores it in RoCE mode too.
 	AckTimeout time.Duration
+
+	// Device limits the network "verbs" to a device, as in "mlx5_1", to one of its
+	// ports, as in "mlx5_1:1", or to one GID index of that, as in "mlx5_1:1:3".
+	// Several may be given, with commas between them. Empty leaves the choice among
+	// all active ports. Other networks ignore it, since there the address decides.
+	Device string
 }
 
 // environment returns the Config that RDMANET describes. Only tests replace it.
 var environment = sync.OnceValues(func() (Config, error) { return configOf(settings.FromEnv()) })
 
 func configOf(s settings.Settings, err error) (Config, error) {
-	return Config{Logger: s.Logger(), KeepAlive: s.KeepAlive, Spin: s.Spin, TOS: s.TOS, AckTimeout: s.AckTimeout}, err
+	return Config{Logger: s.Logger(), KeepAlive: s.KeepAlive, Spin: s.Spin, TOS: s.TOS, AckTimeout: s.AckTimeout, Device: s.Device}, err
 }
 
 // applyEnvironment fills cfg's zero fields from RDMANET.
@@ -62,6 +68,7 @@ func (cfg *Config) applyEnvironment() error {
 	cfg.Spin = cmp.Or(cfg.Spin, env.Spin)
 	cfg.TOS = cmp.Or(cfg.TOS, env.TOS)
 	cfg.AckTimeout = cmp.Or(cfg.AckTimeout, env.AckTimeout)
+	cfg.Device = cmp.Or(cfg.Device, env.Device)
 	return err
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
-// A Conn is a connection of the "rdma" or "soft" network. Its methods are safe
+// A Conn is a connection of the "rdma", "verbs" or "soft" network. Its methods are safe
 // for concurrent use, and behave as those of [*net.TCPConn] except where they
 // say otherwise. Its addresses are [*net.TCPAddr], and its errors, but for
 // io.EOF, are [*net.OpError].

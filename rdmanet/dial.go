@@ -11,8 +11,8 @@ import (
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
-// Dial connects to address on the named network, as [net.Dial] does. On "rdma"
-// and "soft" the result is a [*Conn].
+// Dial connects to address on the named network, as [net.Dial] does. On "rdma",
+// "verbs" and "soft" the result is a [*Conn].
 func Dial(network, address string) (net.Conn, error) {
 	var d Dialer
 	return d.Dial(network, address)
@@ -116,7 +116,7 @@ func (d *Dialer) dialEngine(ctx context.Context, t target, familyDelay time.Dura
 	if err = cmp.Or(cfgErr, err); err != nil {
 		return stream.Pending{}, opError("dial", t.network, nil, nil, err)
 	}
-	a := addrDialer{t, d.LocalAddr, local, cfg}
+	a := addrDialer{t, d.LocalAddr, local, cfg, d.Device}
 	if preferred, others := splitFamilies(remotes); len(others) > 0 {
 		return a.race(ctx, preferred, others, familyDelay)
 	}

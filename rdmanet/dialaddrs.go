@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/meeting"
 	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
@@ -21,6 +22,7 @@ type addrDialer struct {
 	source net.Addr // Dialer.LocalAddr, for errors
 	local  netip.AddrPort
 	cfg    stream.Config
+	device string // Config.Device
 }
 
 // splitFamilies returns the addresses of the first one's family, and the others.
@@ -94,19 +96,29 @@ func (a addrDialer) inTurn(ctx context.Context, remotes []netip.AddrPort) (strea
 		var pending stream.Pending
 		err := attempt.Err()
 		if err == nil {
-			pending, err = a.engine().Dial(attempt, a.local, remote, a.cfg)
+			pending, err = a.dial(attempt, remote)
 		}
 		cancel()
 		if err == nil {
 			return pending, nil
 		}
-		err = opError("dial", a.network, a.source, net.TCPAddrFromAddrPort(remote), cmp.Or(ctx.Err(), err))
+		if !meeting.IsPathTimeout(err) { // that one is a timeout too, and says more
+			err = cmp.Or(ctx.Err(), err)
+		}
+		err = opError("dial", a.network, a.source, net.TCPAddrFromAddrPort(remote), err)
 		if ctx.Err() != nil {
 			return stream.Pending{}, err
 		}
 		first = firstOrFurthest(first, err)
 	}
 	return stream.Pending{}, first
+}
+
+func (a addrDialer) dial(ctx context.Context, remote netip.AddrPort) (stream.Pending, error) {
+	if a.family == familyVerbs {
+		return a.dialVerbs(ctx, remote)
+	}
+	return a.engine().Dial(ctx, a.local, remote, a.cfg)
 }
 
 // firstOrFurthest chooses the error to report. Like package net it takes the first,

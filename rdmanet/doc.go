@@ -9,6 +9,10 @@
 // "rdma" uses an RDMA device, through rdma_cm, and never falls back. It needs
 // Linux, cgo and, at run time only, librdmacm and libibverbs.
 //
+// "verbs" uses an InfiniBand or RoCE device without rdma_cm, for a fabric that has
+// no IP addresses or is not the network of the host names. The two ends meet over
+// TCP at the address, and then send everything over RDMA.
+//
 // "soft" is the same protocol over iWARP in user space. It needs no device and
 // no privileges, runs on any system, and talks to "rdma" on an iWARP device.
 //

@@ -51,7 +51,7 @@ func readUsage(t testing.TB) usage {
 func expectBaseline(t *testing.T, tr transport, load func()) {
 	time.Sleep(1500 * time.Millisecond) // for the pools to let go of what earlier tests used
 	before := readUsage(t)
-	if inLab && tr.network == "rdma" && min(before.queuePairs, before.pinnedKiB, before.mappings) == 0 {
+	if inLab && tr == rdma && min(before.queuePairs, before.pinnedKiB, before.mappings) == 0 {
 		t.Fatalf("%+v does not show the connections that are open", before)
 	}
 	load()

@@ -124,10 +124,12 @@ func TestCardFaultEndsBlockedCalls(t *testing.T) {
 		_ = writer.Close()
 
 		if fault.event == "remove" {
-			_, err := ln.Accept()
-			wantOpError(t, err, "accept", syscall.ENODEV)
+			if onRDMACM { // a listener on verbs holds no device
+				_, err := ln.Accept()
+				wantOpError(t, err, "accept", syscall.ENODEV)
+			}
 			must(t, raiseCardEvent("remove")) // from sysfs too
-			_, err = rdmanet.Dial("rdma", ln.Addr().String())
+			_, err := rdmanet.Dial(rdmaNetwork, ln.Addr().String())
 			wantErr(t, err, rdmanet.ErrUnavailable)
 		} else {
 			must(t, raiseCardEvent("port-up", pid))
@@ -136,7 +138,7 @@ func TestCardFaultEndsBlockedCalls(t *testing.T) {
 			expect(t, c, []byte("again"))
 			must(t, c.Close())
 		}
-		_ = ln.Close() // a removal has closed it already
+		_ = ln.Close() // a removal may have closed it already
 		for _, peer := range peers {
 			must(t, peer.Process.Kill())
 			_ = peer.Wait() // it was killed

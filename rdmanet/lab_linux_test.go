@@ -42,11 +42,13 @@ func TestLabDeviceRemoval(t *testing.T) {
 	a, _ := rdma.pair(t)
 	b, _ := rdma.pair(t)
 	rdma.share(t, newRegion(t, 4096), allRights)
-	dial(t, rdmanet.Dialer{}, "rdma", rdma.listen(t, rdmanet.ListenConfig{}).Addr().String()) // never accepted
+	dial(t, rdmanet.Dialer{}, rdmaNetwork, rdma.listen(t, rdmanet.ListenConfig{}).Addr().String()) // never accepted
 	waits := map[string]func() error{
-		"read":   startRead(t, a),
-		"write":  startWrite(t, b, make([]byte, 64<<20)),
-		"accept": start(t, func() error { _, err := ln.Accept(); return err }),
+		"read":  startRead(t, a),
+		"write": startWrite(t, b, make([]byte, 64<<20)),
+	}
+	if onRDMACM { // a listener on verbs holds no device
+		waits["accept"] = start(t, func() error { _, err := ln.Accept(); return err })
 	}
 
 	// These bytes are lost on the way, and so Close must not return nil.
@@ -63,7 +65,7 @@ func TestLabDeviceRemoval(t *testing.T) {
 	err := c.Close()
 	wantErr(t, err, stream.ErrUnconfirmed)
 	wantOpError(t, err, "close", syscall.ENODEV)
-	_, err = rdmanet.Dial("rdma", ln.Addr().String())
+	_, err = rdmanet.Dial(rdmaNetwork, ln.Addr().String())
 	wantErr(t, err, rdmanet.ErrUnavailable)
 
 	shell(t, fmt.Sprintf("rdma link add %s type %s netdev eth0", device, device[:3]))
@@ -117,8 +119,8 @@ func TestLabUsualMemlockLimit(t *testing.T) {
 		}()
 	}
 	var conns []net.Conn
-	c, err := rdmanet.Dial("rdma", ln.Addr().String())
-	for ; err == nil; c, err = rdmanet.Dial("rdma", ln.Addr().String()) {
+	c, err := rdmanet.Dial(rdmaNetwork, ln.Addr().String())
+	for ; err == nil; c, err = rdmanet.Dial(rdmaNetwork, ln.Addr().String()) {
 		conns = append(conns, c)
 	}
 	t.Logf("%d connection ends, and then: %v", 2*(3+len(conns)), err)
@@ -129,7 +131,7 @@ func TestLabUsualMemlockLimit(t *testing.T) {
 	for _, c := range conns[1:10] {
 		must(t, c.Close())
 	}
-	eventually(t, func() error { c, err = rdmanet.Dial("rdma", ln.Addr().String()); return err })
+	eventually(t, func() error { c, err = rdmanet.Dial(rdmaNetwork, ln.Addr().String()); return err })
 	get(c)
 	must(t, ln.Close())
 	wantErr(t, served(), net.ErrClosed)
@@ -147,7 +149,7 @@ func TestLabTinyMemlockLimit(t *testing.T) {
 	expect(t, c, pattern(1<<20))
 	must(t, wait())
 
-	_, err := rdmanet.Dial("rdma", ln.Addr().String())
+	_, err := rdmanet.Dial(rdmaNetwork, ln.Addr().String())
 	for _, want := range []string{"locked memory", "64 KiB", "ulimit -l"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v does not mention %q", err, want)

@@ -17,8 +17,8 @@ import (
 )
 
 // Listen listens on address on the named network, as [net.Listen] does. On
-// "rdma" and "soft", Accept returns a [*Conn]. The listener has the method
-// SetDeadline of [*net.TCPListener].
+// "rdma", "verbs" and "soft", Accept returns a [*Conn]. The listener has the
+// method SetDeadline of [*net.TCPListener].
 func Listen(network, address string) (net.Listener, error) {
 	var lc ListenConfig
 	return lc.Listen(context.Background(), network, address)
@@ -125,8 +125,12 @@ func (t target) listenAddr(ctx context.Context) (netip.AddrPort, error) {
 func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (*listener, error) {
 	var inner *stream.Listener
 	cfg, err := lc.engineConfig()
+	engine := t.engine()
+	if err == nil && t.family == familyVerbs {
+		engine, _, err = verbsEngine(lc.Device)
+	}
 	if err == nil {
-		inner, err = t.engine().Listen(addr, stream.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Config: cfg})
+		inner, err = engine.Listen(addr, stream.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Config: cfg})
 	}
 	if err != nil {
 		return nil, opError("listen", t.network, nil, net.TCPAddrFromAddrPort(addr), err)

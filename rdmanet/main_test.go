@@ -2,6 +2,7 @@ package rdmanet_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,13 @@ import (
 // runs on that device in place of the transports that need none.
 var rdmaAddr = os.Getenv("RDMANET_TEST_ADDR")
 
+// rdmaNetwork is the network that the suite uses on a device. On "verbs", rdmaAddr is
+// where the two ends meet, and may be any address of this host but a loopback one.
+var rdmaNetwork = cmp.Or(os.Getenv("RDMANET_TEST_NETWORK"), "rdma")
+
+// onRDMACM says that the suite runs on a device, through rdma_cm.
+var onRDMACM = rdmaAddr != "" && rdmaNetwork == "rdma"
+
 // patience bounds every wait. It is for a hang, not for speed.
 const patience = time.Minute
 
@@ -35,7 +43,7 @@ var (
 	tcp  = transport{"tcp", "127.0.0.1"}
 	soft = transport{"soft", "127.0.0.1"}
 	simT = transport{"sim", sim.Host.String()}
-	rdma = transport{"rdma", rdmaAddr}
+	rdma = transport{rdmaNetwork, rdmaAddr}
 )
 
 func TestMain(m *testing.M) {

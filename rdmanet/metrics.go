@@ -10,7 +10,7 @@ import (
 
 // Info says what carries a connection.
 type Info struct {
-	Network string // "rdma", "soft", or that of the local address, such as "tcp"
+	Network string // "rdma", "verbs", "soft", or that of the local address, such as "tcp"
 	Device  string // the RDMA device, such as "mlx5_0"; empty on other networks
 	Rate    int64  // of its link, in bits per second; zero if unknown
 }
@@ -57,7 +57,7 @@ type Stats struct {
 // Stats returns the connection's counts so far. It works after Close too.
 func (c *Conn) Stats() Stats { return Stats(c.s.Stats()) }
 
-// Metrics describes this process's "rdma" and "soft" connections. Open and
+// Metrics describes this process's "rdma", "verbs" and "soft" connections. Open and
 // PinnedBytes are present values, and the others only rise.
 type Metrics struct {
 	Open        int64 // connections that hold resources, closed ones that linger included

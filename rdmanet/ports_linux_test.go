@@ -15,7 +15,7 @@ import (
 
 // A port that package cm holds is as out of reach as another process's.
 func TestPortThatCannotBeSharedIsExplained(t *testing.T) {
-	if rdmaAddr == "" {
+	if !onRDMACM {
 		t.Skip("only rdma_cm has this limit; set RDMANET_TEST_ADDR")
 	}
 	for held, wanted := range map[string]string{rdmaAddr: "127.0.0.1", "0.0.0.0": rdmaAddr} {
@@ -32,7 +32,7 @@ func TestPortThatCannotBeSharedIsExplained(t *testing.T) {
 // Dials to ::1 then arrive on an IPv4 address. The tests run again in a network
 // namespace of their own, where the model NIC's link has no other.
 func TestPortsOnADeviceWithoutIPv6(t *testing.T) {
-	if _, err := net.InterfaceByName("model0"); err != nil || rdmaAddr == "" {
+	if _, err := net.InterfaceByName("model0"); err != nil || !onRDMACM {
 		t.Skip("this test needs the model NIC")
 	}
 	const script = `ip link set lo up

@@ -48,7 +48,7 @@ func TestOnePortOnTwoAddresses(t *testing.T) {
 	}
 	withHostPorts(t, func(t *testing.T, tr transport) {
 		pairs := pairs
-		if own := (bindAddr{"", tr.host}); tr.network == "rdma" {
+		if own := (bindAddr{"", tr.host}); tr == rdma {
 			pairs = append(pairs, [2]bindAddr{own, {"", "127.0.0.1"}}, [2]bindAddr{own, {"", "::1"}}, [2]bindAddr{own, {"6", "::"}})
 		}
 		for _, pair := range pairs {

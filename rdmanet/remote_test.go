@@ -85,7 +85,7 @@ func exportPattern(c *rdmanet.Conn, size int) error {
 
 // hasAtomics reports whether tr has atomics. No iWARP device has, nor an E810 on RoCE.
 func (tr transport) hasAtomics(t testing.TB) bool {
-	return !tr.isIWARP(t) && (tr.network != "rdma" || os.Getenv("MODELNIC_CARD") != "e810-roce")
+	return !tr.isIWARP(t) && (tr != rdma || os.Getenv("MODELNIC_CARD") != "e810-roce")
 }
 
 // isIWARP reports whether tr is an iWARP device, which shares TCP's ports.

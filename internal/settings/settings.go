@@ -29,6 +29,7 @@ type Settings struct {
 	KeepAlive  time.Duration
 	TOS        uint8
 	AckTimeout time.Duration
+	Device     string
 
 	Log zapcore.LevelEnabler // nil is silent
 }
@@ -41,6 +42,7 @@ var setters = map[string]func(s *Settings, value string) error{
 	"keepalive":  func(s *Settings, v string) error { return assign(&s.KeepAlive, parseDurationOrOff, v) },
 	"tos":        func(s *Settings, v string) error { return assign(&s.TOS, parseTOS, v) },
 	"acktimeout": func(s *Settings, v string) error { return assign(&s.AckTimeout, parseAckTimeout, v) },
+	"device":     (*Settings).setDevice,
 	"log":        func(s *Settings, v string) error { return assign(&s.Log, parseLevel, v) },
 }
 
@@ -71,6 +73,9 @@ func Parse(text string) (Settings, error) {
 		key = normalKey(key)
 		if !isPair && previousKey == "only" && setters[key] == nil {
 			key, value = "only", item // as in only=:80,:443
+		}
+		if !isPair && previousKey == "device" && setters[key] == nil {
+			key, value = "device", s.Device+","+item // as in device=mlx5_0,mlx5_1
 		}
 		if err := s.Set(key, value); err != nil {
 			return Settings{}, fmt.Errorf("%s: %q: %w", Variable, item, err)

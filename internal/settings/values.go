@@ -13,7 +13,7 @@ import (
 
 // The parsers in this file take a value in lower case and without spaces.
 
-var networks = []string{"auto", "rdma", "soft", "tcp"}
+var networks = []string{"auto", "rdma", "soft", "tcp", "verbs"}
 
 func parseNetwork(value string) (string, error) {
 	if !slices.Contains(networks, value) {

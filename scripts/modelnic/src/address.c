@@ -43,6 +43,8 @@ static bool is_any(const union address *a) { return is_wildcard(a) || (PROFILED 
 bool has_device(const struct id *id) { return !is_any(&id->local) || id->remote.v4.sin_family; }
 
 static bool is_ours(const union address *a) {
+	if (ON_INFINIBAND) // there is no IPoIB
+		return false;
 	if (is_v6(a))
 		return IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr) || IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &(struct in6_addr){.s6_addr = PORT_ADDRESS6});
 	uint32_t ip = ntohl(a->v4.sin_addr.s_addr);

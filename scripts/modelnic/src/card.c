@@ -79,12 +79,16 @@ struct card card = {
 	.max_depth = MAX_DEPTH, .max_reads_in = MAX_READS, .max_reads_out = MAX_READS, .atomics = true, .srq = true,
 };
 
+enum link_layer link_layer;
 uint64_t device_guid = 0x020000fffe000001; // as in `run`
 
 static __attribute__((constructor)) void choose_card(void) {
 	const char *name = getenv("MODELNIC_CARD"), *zero_guid = getenv("MODELNIC_ZERO_GUID");
 	if (zero_guid && strcmp(zero_guid, "1") == 0)
 		device_guid = 0;
+	const char *link = getenv("MODELNIC_LINK");
+	if (link && *link)
+		link_layer = strcmp(link, "infiniband-vf") == 0 ? INFINIBAND_VF : INFINIBAND;
 	if (!name || !*name)
 		return;
 	for (size_t i = 0; i < sizeof profiles / sizeof *profiles; i++)

@@ -42,12 +42,18 @@ struct card {
 	bool host_tcp;           // it connects through the host's TCP, over IPv4 only
 };
 
-// Both are fixed before main.
+// What MODELNIC_LINK chooses. A virtual function needs a global route header.
+enum link_layer { ETHERNET, INFINIBAND, INFINIBAND_VF };
+
+// These are fixed before main.
+extern enum link_layer link_layer;
 extern struct card card;
 extern uint64_t device_guid;
 
 // PROFILED guards all that only a profile does, so that benchmarks pay for none of it.
 #define PROFILED __builtin_expect(card.name != NULL, false)
+
+#define ON_INFINIBAND __builtin_expect(link_layer != ETHERNET, false)
 
 // queue_memory.c: pin_queue pins what a queue and its doorbell record take, and
 // reports whether it could. unpin_queue also takes a zeroed structure.

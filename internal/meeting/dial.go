@@ -1,0 +1,229 @@
+package meeting
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/settings"
+	"github.com/rdmanet/rdmanet/internal/tcplink"
+	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/wire"
+)
+
+// maxPaths is how many pairs of ports one dial tries.
+const maxPaths = 4
+
+// A Transport is a [fabric.Transport] for one listener, or for the attempts of one dial.
+type Transport struct {
+	Only settings.Devices // the ports that it may use
+
+	tried   []attempt
+	untried bool // the last attempt has left a pair of ports that might work
+}
+
+// An attempt is a path that carried nothing.
+type attempt struct {
+	path
+	cause error
+}
+
+// ShouldRetry reports whether a dial that has failed with err would now take other ports.
+func (t *Transport) ShouldRetry(err error) bool {
+	var failed *pathError
+	return errors.As(err, &failed) && !failed.Timeout() && t.untried && len(t.tried) < maxPaths
+}
+
+// Dial meets the listener, and makes a queue pair on the port that suits it best.
+func (t *Transport) Dial(ctx context.Context, local, remote netip.AddrPort, opts fabric.Options) (fabric.Endpoint, error) {
+	own, err := ownAddresses(t.Only)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := tcplink.Dial(ctx, net.Dialer{KeepAlive: -1, KeepAliveConfig: keepAlive(opts)}, local, remote)
+	if err != nil {
+		return nil, err
+	}
+	d := &dialer{transport: t, endpoint: endpoint{conn: conn, opts: opts}}
+	if d.path, err = t.choose(ctx, conn, own); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	if err = d.open(); err != nil {
+		conn.Close()
+		paths.count(d.path, -1)
+		if isPortGone(err) {
+			err = t.pathFailed(d.path, err)
+		}
+		return nil, err
+	}
+	return d, nil
+}
+
+// choose asks for the listener's addresses, and takes a path to one of them.
+func (t *Transport) choose(ctx context.Context, conn *net.TCPConn, own []ownAddress) (path, error) {
+	m, err := ask(ctx, conn, message{kind: kindGreeting}, greetingTimeout)
+	switch {
+	case errors.Is(err, fabric.ErrDisconnected):
+		return path{}, fabric.Failure(syscall.ECONNREFUSED, "the listener hung up: it is closing, or is not rdmanet on the network verbs")
+	case err != nil:
+		return path{}, err
+	case m.kind == kindFailure:
+		return path{}, fmt.Errorf("%w on the listener, which says: %s", fabric.ErrUnavailable, m.text)
+	case m.kind != kindPorts:
+		return path{}, fabric.Failure(syscall.EPROTO, errOutOfTurn(m).Error())
+	}
+	_, host := tcplink.Addrs(conn)
+	candidates := possiblePaths(own, m.addrs, host.Addr())
+	for _, a := range t.tried {
+		candidates = slices.DeleteFunc(candidates, a.samePorts)
+	}
+	if t.untried = false; len(candidates) == 0 {
+		if len(t.tried) > 0 {
+			return path{}, &pathError{t.tried}
+		}
+		return path{}, errNoCommonFabric(addressesOf(own), m.addrs)
+	}
+	p := paths.take(candidates)
+	t.untried = len(slices.DeleteFunc(candidates, p.samePorts)) > 0
+	return p, nil
+}
+
+func errNoCommonFabric(own, theirs []address) error {
+	has := func(addrs []address, wantInfiniBand bool) bool {
+		return slices.ContainsFunc(addrs, func(a address) bool { return a.link == infiniBand == wantInfiniBand })
+	}
+	why := "InfiniBand cannot talk to RoCE"
+	switch {
+	case has(own, true) && has(theirs, true):
+		why = "the two ends share no InfiniBand subnet and partition"
+	case has(own, false) && has(theirs, false):
+		why = "the two ends have no GIDs of the same RoCE version and IP family"
+	}
+	return fmt.Errorf("%w: %s: this host has %s, and the peer has %s", fabric.ErrUnavailable, why, describe(own), describe(theirs))
+}
+
+// ask sends m and waits for the listener's answer. Its error is fit to be a dial's.
+func ask(ctx context.Context, conn *net.TCPConn, m message, timeout time.Duration) (message, error) {
+	send(conn, m)
+	answer, err := receive(ctx, conn, timeout)
+	switch {
+	case err == nil:
+		return answer, nil
+	case ctx.Err() != nil:
+		return answer, ctx.Err()
+	case isMalformed(err):
+		return answer, fabric.Failure(syscall.EPROTO, err.Error())
+	case isHangUp(err):
+		return answer, fabric.ErrDisconnected
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return answer, fabric.Failure(syscall.ETIMEDOUT,
+			fmt.Sprintf("the listener has not answered in %v: it is stopped, or is not rdmanet on the network verbs", timeout))
+	}
+	return answer, tcplink.Bare(err)
+}
+
+// pathFailed records that p carried nothing, and returns the dial's error.
+func (t *Transport) pathFailed(p path, cause error) error {
+	paths.noteFailure(p)
+	verbs.CountChange() // the next attempt looks at the ports afresh
+	t.tried = append(t.tried, attempt{p, cause})
+	return &pathError{t.tried}
+}
+
+// A pathError says that the two ends have met, and that no message has crossed the fabric.
+type pathError struct{ tried []attempt }
+
+func (e *pathError) Error() string {
+	var parts []string
+	for _, a := range e.tried {
+		parts = append(parts, fmt.Sprintf("between %v: %v", a.path, a.cause))
+	}
+	return "no message crossed the fabric " + strings.Join(parts, "; nor ")
+}
+
+// Timeout reports whether it was the dial's own deadline that ended the last attempt.
+func (e *pathError) Timeout() bool {
+	return errors.Is(e.tried[len(e.tried)-1].cause, context.DeadlineExceeded)
+}
+
+// IsPathTimeout reports whether err says that a dial's deadline passed while it waited for the fabric.
+func IsPathTimeout(err error) bool {
+	var failed *pathError
+	return errors.As(err, &failed) && failed.Timeout()
+}
+
+func (e *pathError) Is(target error) bool {
+	if e.Timeout() {
+		return errors.Is(context.DeadlineExceeded, target)
+	}
+	return errors.Is(fabric.ErrUnavailable, target) || errors.Is(syscall.EHOSTUNREACH, target)
+}
+
+// A dialer is the endpoint that Dial returns.
+type dialer struct {
+	endpoint
+	transport *Transport
+}
+
+func (d *dialer) Handshake(ctx context.Context, hello []byte, down func(error)) ([]byte, error) {
+	alive, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	if err := d.ReportTo(func(err error) { down(err); end(err) }); err != nil {
+		return nil, err
+	}
+	m, err := ask(ctx, d.conn, message{kind: kindRequest, target: d.path.remote, side: d.own, data: withoutLoopback(hello)}, stepTimeout)
+	switch {
+	case errors.Is(err, fabric.ErrDisconnected), err == nil && m.kind == kindBye:
+		return nil, &fabric.RejectedError{}
+	case err != nil:
+		return nil, err
+	case m.kind == kindReject:
+		return nil, &fabric.RejectedError{Data: m.data}
+	case m.kind == kindFailure:
+		return nil, d.transport.pathFailed(d.path, errors.New("the listener says: "+m.text))
+	case m.kind != kindAccept:
+		return nil, fabric.Failure(syscall.EPROTO, errOutOfTurn(m).Error())
+	case !m.side.sameAs(d.path.remote):
+		return nil, fabric.Failure(syscall.EPROTO, fmt.Sprintf("the listener answered from %v, not %v", m.side.address, d.path.remote))
+	}
+
+	go d.watch()
+	if err = d.connect(alive, m.side); err == nil {
+		err = d.cross(alive)
+	}
+	if err == nil {
+		return m.data, nil
+	}
+	if errors.Is(err, context.Canceled) {
+		err = context.Cause(alive)
+	}
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return nil, ctx.Err()
+	case errors.Is(context.Cause(alive), fabric.ErrDisconnected): // the listener has closed
+		return nil, &fabric.RejectedError{}
+	}
+	return nil, d.transport.pathFailed(d.path, err)
+}
+
+func (d *dialer) FirstArrival() {}
+
+// withoutLoopback clears the field by which a dialer on rdma_cm says that it was given
+// a loopback address. Here the listener sees the true addresses, which a port forward changes.
+func withoutLoopback(data []byte) []byte {
+	hello, err := wire.ParseHello(data)
+	if err != nil {
+		return data
+	}
+	hello.Loopback = netip.Addr{}
+	return hello.Marshal()
+}
