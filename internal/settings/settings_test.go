@@ -36,7 +36,7 @@ func TestParse(t *testing.T) {
 
 func TestErrorsNameThePairAndTheCause(t *testing.T) {
 	for pair, cause := range map[string]string{
-		"spinn=1us":         "unknown key (want acktimeout, keepalive,",
+		"spinn=1us":         "unknown key (want acktimeout, device, keepalive,",
 		"soft":              "unknown key",
 		"=1":                "unknown key",
 		"log":               "missing",
