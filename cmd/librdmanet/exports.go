@@ -73,12 +73,12 @@ func prepare() {
 //export goDial
 func goDial(address *C.char, timeout C.int) C.int64_t {
 	prepare()
-	return result(table.Dial(C.GoString(address), milliseconds(timeout)))
+	return withHeadroom(func() C.int64_t { return result(table.Dial(C.GoString(address), milliseconds(timeout))) })
 }
 
 //export goFinishDial
 func goFinishDial(id, timeout C.int) C.int64_t {
-	return result(0, table.FinishDial(handle.ID(id), milliseconds(timeout)))
+	return withHeadroom(func() C.int64_t { return result(0, table.FinishDial(handle.ID(id), milliseconds(timeout))) })
 }
 
 //export goListen
@@ -89,24 +89,30 @@ func goListen(address *C.char) C.int64_t {
 
 //export goAccept
 func goAccept(id, timeout C.int) C.int64_t {
-	return result(table.Accept(handle.ID(id), milliseconds(timeout)))
+	return withHeadroom(func() C.int64_t { return result(table.Accept(handle.ID(id), milliseconds(timeout))) })
 }
 
 //export goRead
 func goRead(id C.int, buf unsafe.Pointer, n C.size_t, timeout C.int) C.int64_t {
-	return result(table.Read(handle.ID(id), unsafe.Slice((*byte)(buf), n), milliseconds(timeout)))
+	return withHeadroom(func() C.int64_t {
+		return result(table.Read(handle.ID(id), unsafe.Slice((*byte)(buf), n), milliseconds(timeout)))
+	})
 }
 
 //export goWrite
 func goWrite(id C.int, buf unsafe.Pointer, n C.size_t, timeout C.int) C.int64_t {
-	return result(table.Write(handle.ID(id), unsafe.Slice((*byte)(buf), n), milliseconds(timeout)))
+	return withHeadroom(func() C.int64_t {
+		return result(table.Write(handle.ID(id), unsafe.Slice((*byte)(buf), n), milliseconds(timeout)))
+	})
 }
 
 //export goCloseWrite
 func goCloseWrite(id C.int) C.int64_t { return result(0, table.CloseWrite(handle.ID(id))) }
 
 //export goClose
-func goClose(id C.int) C.int64_t { return result(0, table.Close(handle.ID(id))) }
+func goClose(id C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(0, table.Close(handle.ID(id))) })
+}
 
 //export goDescriptor
 func goDescriptor(id C.int) C.int64_t { return result(table.Descriptor(handle.ID(id))) }

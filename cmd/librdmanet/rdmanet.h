@@ -34,12 +34,12 @@
  *
  *   fork     A child has none of those threads, so every call there fails. fork followed by
  *            exec works. A server that forks its workers must dlopen the library in each.
- *   signals  Go handles SIGSEGV, SIGBUS, SIGFPE and SIGPIPE, and passes on those that are
- *            not its own to the action that it found. It uses SIGURG. Leave the first three
- *            and SIGURG alone, and do not set SIGPIPE back to SIG_DFL. The library's threads
- *            block the signals that ask a process to act, such as SIGINT and SIGTERM. Every
- *            handler needs SA_ONSTACK: rdmanet_dial and rdmanet_listen add it to those that
- *            exist by then, and later ones must set it themselves.
+ *   signals  Go handles SIGSEGV, SIGBUS, SIGFPE, SIGPIPE and SIGURG, and passes on those of
+ *            the first four that are not its own. Do not replace those handlers, except that
+ *            SIGPIPE may be ignored or handled. The library also uses SIGRTMAX-2. Its threads
+ *            block the other signals, so those reach only the program's own threads.
+ *            Handlers should have SA_ONSTACK. rdmanet_dial and rdmanet_listen add it to those
+ *            that exist by then. A later one without it must use less than 32 KiB of stack.
  *   dlclose  The library stays loaded. On Windows, do not call FreeLibrary.
  *   exit     A connection that is still open is reset, and may lose what was written to it.
  *            See rdmanet_close.
@@ -118,7 +118,8 @@ int rdmanet_finish_closes(int timeout_ms);
  *
  * It is readable when a read or an accept would not wait, and writable when a write would
  * not. So the end of the stream makes it readable, a failure makes it both, and the call
- * then tells which. When edge-triggered, call until -EAGAIN or a short count.
+ * then tells which. As with a socket, that call may still return -EAGAIN. When edge-triggered,
+ * call until -EAGAIN or a short count.
  *
  * A handle has one such descriptor, which takes two of the process's. Only wait on it: never
  * read, write or close it. rdmanet_close closes it, so remove it from the event loop first.
