@@ -13,5 +13,6 @@ type contender interface {
 
 var contenders = map[string]contender{
 	"rdmanet": rdmanetNetwork("rdma"), "soft": rdmanetNetwork("soft"), "tcp": rdmanetNetwork("tcp"),
+	"region": regionNetwork("rdma"), "soft-region": regionNetwork("soft"),
 	"rstream": rstream, "verbs": perftest,
 }

@@ -12,6 +12,8 @@ import (
 type network struct {
 	listen func(address string) (net.Listener, error)
 	dial   func(address string) (net.Conn, error)
+
+	fromRegion bool // a stream is written with WriteRegion
 }
 
 // A goNetwork is a contender that runs this program's own loops over a network.
@@ -31,6 +33,18 @@ func rdmanetNetwork(name string) goNetwork {
 				listen: func(address string) (net.Listener, error) { return lc.Listen(context.Background(), name, address) },
 				dial:   func(address string) (net.Conn, error) { return d.Dial(name, address) },
 			}
+		},
+	}
+}
+
+// regionNetwork returns the contender that streams with WriteRegion in place of Write.
+func regionNetwork(name string) goNetwork {
+	return goNetwork{
+		can: func(w work) bool { return w.Kind == stream },
+		open: func(w work) network {
+			n := rdmanetNetwork(name).open(w)
+			n.fromRegion = true
+			return n
 		},
 	}
 }

@@ -27,6 +27,10 @@ var sets = map[string]set{
 		echoOn(64, conditions{Rate: 10_000}),
 		echoOn(1, conditions{Rate: 1000}),
 	}},
+	"region": {
+		works: []work{{Kind: stream, Size: 1 << 20, Conns: 1}},
+		with:  []string{"region", "rdmanet"},
+	},
 	"dials": {works: []work{
 		{Kind: dial, Size: 64, Conns: 1},
 		{Kind: dial, Size: 64, Conns: 16},

@@ -4,6 +4,8 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+
+	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 // A stream ends with a message whose last byte is endMark. The far end answers
@@ -29,9 +31,27 @@ func confirmEnd(c net.Conn) error {
 }
 
 func driveStream(w *worker, conns []net.Conn) (outcome, error) {
+	if w.network.fromRegion {
+		return driveStreamFromRegion(w, conns)
+	}
 	return measureStreams(w, conns, func(c net.Conn, stop *atomic.Bool) (n int, err error) {
 		for message := w.message; err == nil && !stop.Load(); n++ {
 			_, err = c.Write(message)
+		}
+		return n, err
+	})
+}
+
+func driveStreamFromRegion(w *worker, conns []net.Conn) (outcome, error) {
+	region, err := rdmanet.NewRegion(w.Size)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer region.Close()
+	copy(region.Bytes(), w.message)
+	return measureStreams(w, conns, func(c net.Conn, stop *atomic.Bool) (n int, err error) {
+		for ; err == nil && !stop.Load(); n++ {
+			_, err = c.(*rdmanet.Conn).WriteRegion(region, 0, w.Size)
 		}
 		return n, err
 	})

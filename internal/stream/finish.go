@@ -42,7 +42,7 @@ func (c *Conn) transportDown(err error) {
 
 // down starts the end of a connection whose transport has failed. Completions
 // and events come in any order, so the end itself waits until a flushed
-// receive shows that nothing more can arrive.
+// receive shows that nothing more can arrive, and the device has given back any region.
 func (c *Conn) down(err error, recvFailed bool) {
 	if c.phase == finished {
 		return
@@ -57,7 +57,7 @@ func (c *Conn) down(err error, recvFailed bool) {
 	}
 	// The flush may come before the completion or the event that gives its cause.
 	life.flushed = life.flushed || recvFailed
-	if !life.drainDone && life.cause != nil && (life.flushed || c.rx.posted.Len() == 0) {
+	if !life.drainDone && life.cause != nil && (life.flushed || c.rx.posted.Len() == 0) && !c.tx.regionOutstanding() {
 		life.drainDone = true
 		go c.finishDraining()
 	}

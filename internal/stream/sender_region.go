@@ -49,6 +49,9 @@ func (tx *sender) sealRegion(h *wire.Header, body []byte, key uint32) {
 // regionSent reports whether every frame from the region has succeeded.
 func (tx *sender) regionSent() bool { return tx.retired >= tx.region.last }
 
+// regionOutstanding reports whether a frame from the region has yet to succeed or fail.
+func (tx *sender) regionOutstanding() bool { return !tx.regionSent() && !tx.region.flushed }
+
 // noteFailure takes the ID of a frame that the device has failed.
 func (tx *sender) noteFailure(id uint64) {
 	if !tx.regionSent() && id&serialMask == tx.region.last&serialMask {

@@ -28,6 +28,9 @@ type actor struct {
 	stream []byte // what it writes
 	buf    []byte
 
+	region     *onesided.Region // that it writes from, or nil
+	fromRegion bool             // the write under way does
+
 	inWriter atomic.Bool // CopyTo has given it a piece
 
 	writing, reading, closing, sharing bool
@@ -66,7 +69,7 @@ func (w *world) act(mostSize int, endsEarly bool) {
 	case n < 500:
 		w.read(a, pick(w.rng, size, mostSize))
 	case n < 502:
-		if !w.visiting && !a.sharing && !a.peer.sharing { // whose calls have time limits
+		if !w.visiting && !a.sharing && !a.peer.sharing && !a.fromRegion && (w.separate || !a.peer.fromRegion) { // whose calls have time limits
 			w.pausedOnce = true
 			w.pause(slices.Index(w.ends[:], a), func() {
 				if w.separate {
@@ -94,6 +97,8 @@ func (w *world) act(mostSize int, endsEarly bool) {
 	case n < 965:
 		set := pick(w.rng, a.SetReadDeadline, a.SetWriteDeadline)
 		_ = set(pick(w.rng, time.Time{}, time.Time{}, time.Now(), time.Now().Add(2*sweepEvery)))
+	case n < 970:
+		w.closeRegion(a)
 	case n < 975:
 		w.net.Startle(w.rng)
 	case n < 985:
@@ -142,8 +147,11 @@ func (w *world) write(a *actor, size, times int) {
 	}
 	a.writing = true
 	how := pick(w.rng, writeWhole, writeInTwo, writeInTwo, writeFromReader)
+	if a.fromRegion = w.rng.IntN(4) == 0; a.fromRegion {
+		how = w.regionWriter(a)
+	}
 	w.spawn(func() {
-		defer func() { a.writing = false }()
+		defer func() { a.writing, a.fromRegion = false, false }()
 		for range times {
 			p := a.stream[a.written:][:size]
 			var n int64
@@ -153,7 +161,7 @@ func (w *world) write(a *actor, size, times int) {
 			switch {
 			case err == nil && int(n) == size:
 				continue
-			case errors.Is(err, os.ErrDeadlineExceeded), w.explained(a, err):
+			case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, errRegionWithdrawn), w.explained(a, err):
 			case errors.Is(err, net.ErrClosed) && a.ended != stillOpen:
 			case errors.Is(err, syscall.EPIPE) && (a.closedWrite || a.peer.ended != stillOpen):
 			default:

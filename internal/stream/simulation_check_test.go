@@ -33,6 +33,7 @@ func (w *world) checkWakeUps() {
 		count(&w.cover.spilled, a.rx.spill.Len() > 0)
 		count(&w.cover.spinning, spinning && waiting)
 		count(&w.cover.lent, a.life.loans > 0)
+		count(&w.cover.regionInFlight, !a.tx.regionSent())
 		a.mu.Unlock()
 	}
 }

@@ -34,13 +34,17 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("%d seeds: %+v", *seeds, total)
 	if *seeds >= 1000 && min(total.grown, total.shrunk, total.held, total.lastSlot, total.limited, total.spilled, total.remote,
-		total.spinning, total.visitors, total.lent, total.paused, total.confirmedDespiteFault) == 0 {
+		total.spinning, total.visitors, total.lent, total.paused, total.confirmedDespiteFault, total.regionInFlight, total.regionCutShort) == 0 {
 		t.Errorf("some corner was never reached: %+v", total)
 	}
 }
 
 // coverage counts how often the corners were reached.
-type coverage struct{ grown, shrunk, held, lastSlot, limited, spilled, remote, spinning, visitors, lent, paused, confirmedDespiteFault int }
+type coverage struct {
+	grown, shrunk, held, lastSlot, limited, spilled, remote, spinning, visitors, lent, paused, confirmedDespiteFault int
+
+	regionInFlight, regionCutShort int
+}
 
 var errInjected = fabric.Failure(syscall.EIO, "injected")
 
@@ -132,9 +136,13 @@ func simulate(t *testing.T, seed uint64, cover *coverage) {
 		w.failf("left over: %+v", usage)
 	}
 	for _, a := range w.ends {
-		if a != nil && a.member.Waiters() != 0 {
+		if a == nil {
+			continue
+		}
+		if a.member.Waiters() != 0 {
 			w.failf("the poller counts %d waiters", a.member.Waiters())
 		}
+		w.closeRegion(a) // only now, so that the domain's end must have freed its registration
 	}
 }
 
