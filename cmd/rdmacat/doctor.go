@@ -31,6 +31,7 @@ func runDoctor(ctx context.Context, o *options) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	findings = append(findings, checkDMABuf()...)
 	var checks []check
 	var failures []string
 	for _, f := range findings {

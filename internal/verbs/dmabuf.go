@@ -8,6 +8,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
@@ -37,6 +38,35 @@ func (d *Device) RegisterDMABuf(pd PD, buf fabric.DMABuf, access fabric.Access) 
 		return fabric.Registration{}, dmaBufError(d.name, err)
 	}
 	return registration(mr, start), nil
+}
+
+// ProbeDMABuf asks the driver of each device that can be opened whether it can register
+// a DMA-BUF. It returns nil or the reason under the device's name.
+func ProbeDMABuf() map[string]error {
+	answers := map[string]error{}
+	if LoadDMABuf() != nil {
+		return answers
+	}
+	_ = eachDevice(func(d *C.struct_rn_ibv_device) { // without a list there are no answers
+		c := C.rn_ibv_open_device(d)
+		if c == nil {
+			return
+		}
+		defer C.rn_ibv_close_device(c)
+		pd := C.rn_ibv_alloc_pd(c)
+		if pd == nil {
+			return
+		}
+		defer C.rn_ibv_dealloc_pd(pd)
+		// A driver that has the call gets as far as refusing the descriptor.
+		name := C.GoString(&d.name[0])
+		_, errno := C.rn_ibv_reg_dmabuf_mr(pd, 0, C.size_t(os.Getpagesize()), 0, -1, 0)
+		answers[name] = nil
+		if err := dmaBufError(name, errno); errors.Is(err, errors.ErrUnsupported) {
+			answers[name] = err
+		}
+	})
+	return answers
 }
 
 // dmaBufError is the error of an ibv_reg_dmabuf_mr that has failed with errno.

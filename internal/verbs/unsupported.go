@@ -123,6 +123,8 @@ func LoadDMABuf() error {
 	return fmt.Errorf("%w: a DMA-BUF needs libibverbs: %w", errors.ErrUnsupported, Load())
 }
 
+func ProbeDMABuf() map[string]error { return nil }
+
 func (*Device) RegisterDMABuf(PD, fabric.DMABuf, fabric.Access) (fabric.Registration, error) {
 	return fabric.Registration{}, LoadDMABuf()
 }
