@@ -330,20 +330,19 @@ func TestRegionIsPinnedOnceForAllConnections(t *testing.T) {
 		if tr == rdma {
 			want = size
 		}
-		for range 4 {
-			c, peer := tr.conns(t)
-			expectFromRegion(t, c, peer, region, 0, pattern(100))
+		var conns [4][2]*rdmanet.Conn
+		for i := range conns {
+			conns[i][0], conns[i][1] = tr.conns(t)
 		}
-		// Nothing else changes once the pools have let go of what earlier tests used.
-		eventually(t, func() error {
-			if pinned := rdmanet.ReadMetrics().PinnedBytes; pinned < want || pinned >= want+size {
-				return errors.New("pinned bytes are " + strconv.FormatInt(pinned, 10))
-			}
-			return nil
-		})
+		// The pools of earlier tests may shrink meanwhile, so each check has one side.
+		before := rdmanet.ReadMetrics().PinnedBytes
+		for _, pair := range conns {
+			expectFromRegion(t, pair[0], pair[1], region, 0, pattern(100))
+		}
+		during := rdmanet.ReadMetrics().PinnedBytes
 		must(t, region.Close())
-		if pinned := rdmanet.ReadMetrics().PinnedBytes; pinned >= size {
-			t.Errorf("%d bytes stay pinned", pinned)
+		if grown, freed := during-before, during-rdmanet.ReadMetrics().PinnedBytes; grown >= want+size || freed < want {
+			t.Errorf("a region of %d bytes pinned %d, and its Close freed %d", size, grown, freed)
 		}
 	})
 }
