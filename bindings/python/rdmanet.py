@@ -122,7 +122,7 @@ class Socket:
 
     def sendmsg(self, buffers: Iterable[_Bytes]) -> int:
         """Sends a start of the first buffer that has bytes. asyncio calls it from Python 3.12 on."""
-        return self.send(next(filter(len, buffers), b""))
+        return self.send(next((data for data in buffers if data), b""))
 
     def sendall(self, data: _Bytes) -> None:
         deadline, view = self._deadline(), memoryview(data).cast("B")

@@ -90,7 +90,7 @@ module RDMANet
     def local_address = C.text(:local_address, handle)
 
     # An IO for IO.select and event loops, which is good for nothing else.
-    def to_io = @io ||= IO.for_fd(C.call(:fd, handle), autoclose: false)
+    def to_io = handle.then { |open| @io ||= IO.for_fd(C.call(:fd, open), autoclose: false) }
 
     def closed? = @handle.nil?
 

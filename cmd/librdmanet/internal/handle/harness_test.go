@@ -39,6 +39,7 @@ func onEachNetwork(t *testing.T, test func(*fixture)) {
 	}
 	if host := os.Getenv("RDMANET_TEST_ADDR"); host != "" {
 		cases["rdma"] = [2]string{"auto://" + net.JoinHostPort(host, "0"), "rdma"}
+		cases["verbs"] = [2]string{"verbs://" + net.JoinHostPort(host, "0"), "verbs"}
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
