@@ -23,7 +23,8 @@ func (c *natsCluster) start(node int) {
 		c.folders[node] = c.t.TempDir()
 	}
 	name := fmt.Sprint("nats", node)
-	c.nodes[node] = rdmago.start(c.t, name, "nats-server", "--name", name, "--addr", host, "--port", strconv.Itoa(4222+node),
+	c.nodes[node] = rdmago.start(c.t, name, "nats-server", "--name", name,
+		"--addr", "0.0.0.0", "--port", strconv.Itoa(4222+node), "--client_advertise", host,
 		"--cluster_name", "test", "--cluster", natsRouteURL(node), "--routes", natsRouteURL((node+1)%3)+","+natsRouteURL((node+2)%3),
 		"--jetstream", "--store_dir", c.folders[node])
 	c.nodes[node].awaitOutput(c.t, "Server is ready")

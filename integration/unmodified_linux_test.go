@@ -30,10 +30,19 @@ func needUnmodified(t *testing.T) {
 	}
 }
 
-// command leaves RDMANET's network at its default, and has the library log each connection.
+// settings returns RDMANET. It has the library log each connection, and leaves the network
+// at its default, auto. But an emulated guest is too slow for auto's head start, so there
+// every dial must use RDMA. With only, a listener on the wildcard address still takes TCP too.
+func settings() string {
+	if os.Getenv("RDMANET_TEST_LAB") != "" {
+		return "log=info,network=rdma,only=" + host
+	}
+	return "log=info"
+}
+
 func (b builder) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(os.Getenv("RDMANET_TEST_UNMODIFIED"), string(b), program), args...)
-	cmd.Env = append(os.Environ(), "RDMANET=log=info", "MODELNIC_STATS=1")
+	cmd.Env = append(os.Environ(), "RDMANET="+settings(), "MODELNIC_STATS=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a panic runs no clean-up
 	return cmd
 }
