@@ -202,13 +202,10 @@ func TestUnalignedMemoryHasAllButAtomics(t *testing.T) {
 	})
 }
 
-// The guests' own folders are in memory, but the one that they share is not.
+// A guest's TMPDIR is in memory, so there this shows only that tmpfs is pinned.
 func TestFileOnDiskIsNotPinnedForWriting(t *testing.T) {
 	betweenProcesses(t, func(t *testing.T, tr transport) {
 		name := filepath.Join(t.TempDir(), "file")
-		if inLab {
-			name = filepath.Join(os.Getenv("OUT"), "file")
-		}
 		must(t, os.WriteFile(name, pattern(10_000), 0o600))
 		file, err := os.OpenFile(name, os.O_RDWR, 0)
 		must(t, err)
