@@ -177,3 +177,34 @@ func TestRealHostAgreesWithItself(t *testing.T) {
 	wantUnavailable(t, RouteError(somePeer))
 	wantUnavailable(t, BindError(somePeer))
 }
+
+func TestVerbsNeedsLessThanRDMACM(t *testing.T) {
+	for name, spoil := range map[string]func(*fakeHost){
+		"no IPoIB":    func(f *fakeHost) { *f.port() = Port{Number: 1, Transport: transportInfiniBand, Active: true} },
+		"no rdma_ucm": func(f *fakeHost) { f.missing = cmClass },
+		"no node":     func(f *fakeHost) { f.openErr[cmNode] = fs.ErrNotExist },
+		"zero GUID":   func(f *fakeHost) { f.devices[0].zeroGUID = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFakeHost()
+			spoil(f)
+			wantUnavailable(t, f.host().available(), "use verbs://")
+			if devices, err := f.host().devicesForVerbs(); err != nil || len(devices) != 1 {
+				t.Errorf("verbs has %v, %v", devices, err)
+			}
+
+			f.devices[0].IWARP = true
+			_, err := f.host().devicesForVerbs()
+			wantUnavailable(t, err, "dev0 is an iWARP device", "rdma://")
+			if err := f.host().available(); strings.Contains(err.Error(), "verbs://") {
+				t.Errorf("on iWARP: %v", err)
+			}
+		})
+	}
+}
+
+func TestRouteWithoutADeviceSuggestsVerbs(t *testing.T) {
+	f := newFakeHost()
+	f.iface = "eth9"
+	wantUnavailable(t, f.host().routeError(somePeer), "eth9, which has no RDMA device", "use verbs://")
+}

@@ -35,6 +35,9 @@ func onCable(t *testing.T) *cable {
 	}
 	cablePort++
 	c := &cable{T: t, listens: os.Getenv("SELF") < os.Getenv("PEER"), peer: os.Getenv("PEER"), peerIP: os.Getenv("PEER")}
+	if !onRDMACM { // the guests meet over a cable that has no RDMA device; see scripts/lab/cases/verbs
+		c.peerIP = "198.51.100.1"
+	}
 	c.meet()
 	return c
 }
@@ -90,7 +93,9 @@ func TestCableLoopbackListenerRefusesAnotherHost(t *testing.T) {
 
 func TestCableIPv6(t *testing.T) {
 	c := onCable(t)
-	c.peerIP = "2001:db8::1"
+	if c.peerIP = "2001:db8::1"; !onRDMACM {
+		c.peerIP = "2001:db8:1::1"
+	}
 	conn := c.connect(rdmanet.Config{})
 	if c.swap(conn, 100_000); conn.RemoteAddr().(*net.TCPAddr).IP.To4() != nil {
 		t.Errorf("the peer is %v", conn.RemoteAddr())
@@ -178,7 +183,7 @@ func TestCableServerCloseWithADeadHost(t *testing.T) {
 	wantErr(t, served(), http.ErrServerClosed)
 }
 
-// On RoCE the dialer's link sets the MTU, so only one direction can work.
+// With rdma_cm on RoCE the dialer's link sets the MTU, so only one direction can work.
 func TestCableMTUMismatch(t *testing.T) {
 	c := onCable(t)
 	if rdma.isIWARP(t) {
@@ -191,6 +196,10 @@ func TestCableMTUMismatch(t *testing.T) {
 	restore()
 
 	defer c.withMTU(1500, c.listens)()
+	if !onRDMACM {
+		c.swap(c.connect(rdmanet.Config{}), 1<<20)
+		return
+	}
 	if c.listens {
 		listen(t, rdmanet.ListenConfig{}, rdmaNetwork, c.address(""))
 	}

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/stream"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -69,7 +70,13 @@ func TestLabDeviceRemoval(t *testing.T) {
 	wantErr(t, err, rdmanet.ErrUnavailable)
 
 	shell(t, fmt.Sprintf("rdma link add %s type %s netdev eth0", device, device[:3]))
-	eventually(t, rdmanet.Available)
+	eventually(t, func() error {
+		if onRDMACM {
+			return rdmanet.Available()
+		}
+		_, err := cm.DevicesForVerbs()
+		return err
+	})
 	a, b = rdma.pair(t)
 	exchange(t, a, b)
 }

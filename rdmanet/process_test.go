@@ -2,6 +2,7 @@ package rdmanet_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -47,8 +48,12 @@ var roles = map[string]func(c *rdmanet.Conn, arg int) error{
 		}
 		return c.Close()
 	},
-	"flood":  func(c *rdmanet.Conn, _ int) error { _, err := io.Copy(c, patternReader()); return err },
-	"echo":   func(c *rdmanet.Conn, _ int) error { _, err := io.Copy(c, c); return err },
+	"flood": func(c *rdmanet.Conn, _ int) error { _, err := io.Copy(c, patternReader()); return err },
+	"echo":  func(c *rdmanet.Conn, _ int) error { _, err := io.Copy(c, c); return err },
+	"drain": func(c *rdmanet.Conn, _ int) error {
+		_, err := io.Copy(io.Discard, c)
+		return errors.Join(err, c.Close())
+	},
 	"export": exportPattern,
 }
 
@@ -70,9 +75,14 @@ func playRole(role string, args []string) int {
 // spawn starts a process that dials ln and plays a role.
 func (tr transport) spawn(t testing.TB, ln net.Listener, role string, arg int) *exec.Cmd {
 	t.Helper()
+	return spawn(t, tr.network+"://"+ln.Addr().String(), role, arg)
+}
+
+func spawn(t testing.TB, address, role string, arg int) *exec.Cmd {
+	t.Helper()
 	self, err := os.Executable()
 	must(t, err)
-	cmd := exec.CommandContext(t.Context(), self, tr.network+"://"+ln.Addr().String(), strconv.Itoa(arg))
+	cmd := exec.CommandContext(t.Context(), self, address, strconv.Itoa(arg))
 	cmd.Env = append(os.Environ(), roleVariable+"="+role, "GORACE=atexit_sleep_ms=0")
 	cmd.Stderr = os.Stderr
 	must(t, cmd.Start())

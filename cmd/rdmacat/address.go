@@ -136,6 +136,9 @@ func (a address) isUnix() bool { return a.network == "unix" }
 // family returns "4", "6" or "".
 func (a address) family() string { return strings.TrimLeft(a.network, "abcdefghijklmnopqrstuvwxyz") }
 
+// baseNetwork returns a's network without its family.
+func (a address) baseNetwork() string { return strings.TrimRight(a.network, "46") }
+
 // at returns the address of host and port on a's network.
 func (a address) at(host string, port int) address {
 	return address{a.network, net.JoinHostPort(host, strconv.Itoa(port)), port}

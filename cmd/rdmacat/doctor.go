@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/cm"
+	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -27,7 +29,7 @@ type check struct {
 }
 
 func runDoctor(ctx context.Context, o *options) error {
-	findings := examine(ctx, o.host)
+	findings := examine(ctx, doctorNetwork(o), o.host)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -58,7 +60,25 @@ func runDoctor(ctx context.Context, o *options) error {
 	return err
 }
 
-func examine(ctx context.Context, host string) []cm.Finding {
+// doctorNetwork returns the network to check: verbs if the command line or else RDMANET
+// names it, and otherwise rdma.
+func doctorNetwork(o *options) string {
+	env, _ := settings.FromEnv() // checkSettings reports a failure
+	if cmp.Or(o.overrides.Network, env.Network) == "verbs" {
+		return "verbs"
+	}
+	return "rdma"
+}
+
+// diagnose inspects this host for a network. On verbs any route to the peers will do.
+func diagnose(network string, peers []netip.Addr) []cm.Finding {
+	if network == "verbs" {
+		return cm.DiagnoseVerbs()
+	}
+	return cm.Diagnose(peers...)
+}
+
+func examine(ctx context.Context, network, host string) []cm.Finding {
 	var peers []netip.Addr
 	var lookup []cm.Finding
 	if addr, err := netip.ParseAddr(host); err == nil {
@@ -70,10 +90,15 @@ func examine(ctx context.Context, host string) []cm.Finding {
 			lookup = []cm.Finding{{Check: "name", Failed: true, Detail: err.Error(), Advice: "check the name, or give an IP address"}}
 		}
 	}
-	findings := append(cm.Diagnose(peers...), checkSettings()...)
+	findings := append(diagnose(network, peers), checkSettings()...)
 	excuseSpareRoutes(findings)
 	if !slices.ContainsFunc(findings, func(f cm.Finding) bool { return f.Failed && f.Check != "route" }) {
-		findings = append(findings, checkConnection(ctx))
+		findings = append(findings, checkConnection(ctx, network))
+	}
+	if network == "rdma" && slices.ContainsFunc(findings, func(f cm.Finding) bool { return f.Failed }) {
+		if f := checkConnection(ctx, "verbs"); !f.Failed {
+			findings = append(findings, cm.Finding{Check: "verbs", Detail: "verbs:// works: " + f.Detail})
+		}
 	}
 	return append(findings, lookup...)
 }
@@ -89,25 +114,26 @@ func excuseSpareRoutes(findings []cm.Finding) {
 }
 
 // checkConnection finds what no inspection can, by connecting this host to itself.
-func checkConnection(ctx context.Context) cm.Finding {
-	device, err := talkToSelf(ctx)
+func checkConnection(ctx context.Context, network string) cm.Finding {
+	device, err := talkToSelf(ctx, network)
 	if err != nil {
+		other := map[string]string{"rdma": "rping", "verbs": "ibv_rc_pingpong"}[network]
 		return cm.Finding{Check: "connection", Failed: true, Detail: err.Error(),
-			Advice: "if rping fails on this host too, the fault is in the driver or the fabric; see dmesg"}
+			Advice: "if " + other + " fails on this host too, the fault is in the driver or the fabric; see dmesg"}
 	}
 	return cm.Finding{Check: "connection", Detail: "sent data to this host through " + device}
 }
 
-func talkToSelf(ctx context.Context) (device string, err error) {
+func talkToSelf(ctx context.Context, network string) (device string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, doctorPatience)
 	defer cancel()
-	l, err := new(rdmanet.ListenConfig).Listen(ctx, "rdma", "127.0.0.1:0")
+	l, err := new(rdmanet.ListenConfig).Listen(ctx, network, "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
 	defer l.Close()
 	context.AfterFunc(ctx, func() { l.Close() })
-	client, err := new(rdmanet.Dialer).DialContext(ctx, "rdma", l.Addr().String())
+	client, err := new(rdmanet.Dialer).DialContext(ctx, network, l.Addr().String())
 	if err != nil {
 		return "", err
 	}

@@ -26,9 +26,10 @@ const usage = `Usage:
   rdmacat --devices [--json]             list devices, ports, addresses and error counters
   rdmacat connections [--json]           list this host's RDMA connections and listeners
 
-ADDRESS is [NETWORK://]HOST:PORT. NETWORK is rdma (the default), soft (iWARP in
-software, which needs no device), auto (RDMA if possible, else TCP) or tcp. Either
-address of --forward may also be unix://PATH, a Unix socket.
+ADDRESS is [NETWORK://]HOST:PORT. NETWORK is rdma (the default), verbs (RDMA after a
+meeting over TCP, for a fabric without IP addresses), soft (iWARP in software, which
+needs no device), auto (RDMA if possible, else TCP) or tcp. Either address of --forward
+may also be unix://PATH, a Unix socket.
 
 Examples:
   rdmacat -l 9000 | tar x                        on node7, and then
@@ -82,6 +83,7 @@ func newFlags(o *options, raw *rawOptions) *pflag.FlagSet {
 	o.overrides.define(f, "keepalive", "probe a peer after this `TIME` of silence, or off")
 	o.overrides.define(f, "tos", "IP type of service, a `BYTE` that picks RoCE's traffic class")
 	o.overrides.define(f, "acktimeout", "`TIME` before the device sends a packet again")
+	o.overrides.define(f, "device", "`DEVICE` or DEVICE:PORT that the network verbs uses")
 	o.overrides.define(f, "log", "library's log `LEVEL`: debug, info, warn or off")
 	f.BoolVar(&o.bench, "bench", false, "measure the link to an rdmacat --bench -l")
 	f.Var((*seconds)(&o.benchTime), "duration", "length of each speed test of --bench or selftest")
@@ -103,7 +105,7 @@ func (o *options) checkCombination(flags *pflag.FlagSet) error {
 	mode, allowed := "", common+"listen keep-open allow no-stdin half-close no-half-close quit-after probe progress no-progress"
 	switch {
 	case o.doctor:
-		mode, allowed = "--doctor", "doctor json verbose "+settingFlags
+		mode, allowed = "--doctor", "doctor json verbose network "+settingFlags
 	case o.devices:
 		mode, allowed = "--devices", "devices json verbose"
 	case o.connections:

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -63,7 +64,7 @@ func socketPath(t *testing.T) string {
 // confirming lists the networks on which a peer confirms what it has read.
 func confirming() []network {
 	if host := os.Getenv("RDMANET_TEST_ADDR"); host != "" {
-		return []network{soft, {"rdma", host}}
+		return []network{soft, {cmp.Or(os.Getenv("RDMANET_TEST_NETWORK"), "rdma"), host}}
 	}
 	return []network{soft}
 }

@@ -61,7 +61,11 @@ func parseOptions(args []string) (*options, error) {
 	case o.doctor && len(args) > 1:
 		return nil, errors.New("--doctor takes at most one host")
 	case o.doctor && len(args) == 1:
-		if o.host = hostOf(args[0]); o.host == "" {
+		scheme, _ := cutScheme(args[0])
+		if scheme != "" {
+			o.overrides.Network = strings.TrimRight(strings.ToLower(scheme), "46:/")
+		}
+		if o.host = hostOf(args[0]); o.host == "" && !strings.EqualFold(args[0], "verbs://") {
 			return nil, fmt.Errorf("no host in %q", args[0])
 		}
 		return o, nil
@@ -113,7 +117,7 @@ func (o *options) setSelftestAddress(raw *rawOptions, args []string) error {
 	scheme, rest := "", ""
 	if len(args) > 0 {
 		if _, ok := cutUnixScheme(args[0]); ok {
-			return errors.New("selftest tests rdma or soft, not unix")
+			return errors.New("selftest tests rdma, verbs or soft, not unix")
 		}
 		scheme, rest = cutScheme(args[0])
 	}
@@ -132,8 +136,8 @@ func (o *options) setSelftestAddress(raw *rawOptions, args []string) error {
 	if err := o.setAddresses(raw, args); err != nil {
 		return err
 	}
-	if n := strings.TrimRight(o.address.network, "46"); n != "rdma" && n != "soft" {
-		return fmt.Errorf("selftest tests rdma or soft, not %s", n)
+	if n := o.address.baseNetwork(); n != "rdma" && n != "verbs" && n != "soft" {
+		return fmt.Errorf("selftest tests rdma, verbs or soft, not %s", n)
 	}
 	o.announce = o.listen
 	return nil

@@ -122,7 +122,7 @@ func TestBadUsage(t *testing.T) {
 		"--bench --duration 0 a:1":  "positive",
 		"-N --no-half-close a:1":    "-N does not go with",
 		"--bench -l 1 --duration 1": "does not go with -l",
-		"selftest tcp://a":          "rdma or soft, not tcp",
+		"selftest tcp://a":          "rdma, verbs or soft, not tcp",
 		"selftest -lk":              "-k does not go with selftest",
 		"selftest --bench a":        "--bench does not go with selftest",
 		"selftest -p 1 a":           "-p needs -l",

@@ -48,7 +48,7 @@ func (p *peer) String() string {
 	}
 	info := rdmanet.InfoOf(p.conn)
 	s := fmt.Sprintf("%s://%s", info.Network, p.conn.RemoteAddr())
-	if info.Network == "rdma" {
+	if info.Network == "rdma" || info.Network == "verbs" {
 		s += " on " + info.Device
 	}
 	return s

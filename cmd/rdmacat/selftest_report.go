@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-
-	"github.com/rdmanet/rdmanet/cm"
 )
 
 // A selftestReport is all that selftest prints.
@@ -33,7 +31,7 @@ type hostReport struct {
 // reportHost describes this host, which has talked to peer at an address like a.
 func reportHost(a address, peer string) hostReport {
 	h := hostReport{Version: versionText(), Kernel: readLine("/proc/sys/kernel/osrelease"), CPUs: runtime.NumCPU()}
-	if !strings.HasPrefix(a.network, "rdma") {
+	if a.baseNetwork() == "soft" {
 		return h
 	}
 	devices, err := reportDevices()
@@ -50,7 +48,7 @@ func reportHost(a address, peer string) hostReport {
 	if addr, err := netip.ParseAddr(peer); err == nil {
 		peers = append(peers, addr)
 	}
-	for _, f := range cm.Diagnose(peers...) {
+	for _, f := range diagnose(a.baseNetwork(), peers) {
 		if f.Failed || f.Advice != "" {
 			h.Details = append(h.Details, fmt.Sprintf("--doctor says of %s: %s", f.Check, f.Detail))
 		}

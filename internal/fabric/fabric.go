@@ -171,6 +171,13 @@ type Acknowledger interface {
 	Acknowledged() bool
 }
 
+// A CauseReporter is an Endpoint that can still reach its peer when the fabric cannot.
+type CauseReporter interface {
+	// ReportCause is called before Stop with the reason why the connection has
+	// failed, for Stop to pass on. It never blocks.
+	ReportCause(error)
+}
+
 // Info describes an endpoint.
 type Info struct {
 	Local, Remote netip.AddrPort

@@ -35,7 +35,8 @@ type endpoint struct {
 	path path
 	own  side
 
-	roundTrip atomic.Int64 // of the fabric, as a time.Duration; zero until it is measured
+	roundTrip  atomic.Int64 // of the fabric, as a time.Duration; zero until it is measured
+	unanswered bool         // the connection has timed out; ReportCause sets it for Stop
 }
 
 // open makes the queue pair of e, whose conn, opts and path are set.
@@ -106,6 +107,8 @@ func (e *endpoint) watch() {
 		err = errOutOfTurn(m)
 	}
 	switch {
+	case err == nil && m.unanswered:
+		e.Abort(fabric.Failure(syscall.ETIMEDOUT, "the peer has given up, since this host's device does not answer it"))
 	case err == nil:
 		e.Abort(fabric.ErrDisconnected)
 	case isMalformed(err):
@@ -122,10 +125,13 @@ func isHangUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET)
 }
 
+// ReportCause implements [fabric.CauseReporter], so that a cut cable is a timeout at both ends.
+func (e *endpoint) ReportCause(err error) { e.unanswered = errors.Is(err, syscall.ETIMEDOUT) }
+
 // Stop destroys the queue pair before it tells the peer, so that Bye follows its last packet.
 func (e *endpoint) Stop() {
 	e.QueuePair.Stop()
-	send(e.conn, message{kind: kindBye})
+	send(e.conn, message{kind: kindBye, unanswered: e.unanswered})
 	e.conn.Close()
 	paths.count(e.path, -1)
 }

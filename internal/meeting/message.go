@@ -26,6 +26,8 @@ const (
 	max24    = 1<<24 - 1 // queue pair numbers and packet sequence numbers have 24 bits
 	flagGRH  = 1
 
+	byeUnanswered = 1
+
 	// greetingBody ends a line and then a header, so that a server of a text protocol
 	// answers it at once, and the dialer need not wait to find that it is foreign.
 	greetingBody = " rdmanet verbs meeting\r\n\r\n"
@@ -52,6 +54,8 @@ type message struct {
 	side   side      // request, accept
 	data   []byte    // request, accept, reject
 	text   string    // failure
+
+	unanswered bool // bye: the sender has heard nothing over the fabric for too long
 }
 
 // A side is what one end's queue pair must know of the other's.
@@ -84,6 +88,10 @@ func (m message) marshal() []byte {
 		b = m.side.appendTo(b)
 	case kindFailure:
 		b = append(b, m.text[:min(len(m.text), maxText)]...)
+	case kindBye:
+		if m.unanswered {
+			b = append(b, byeUnanswered)
+		}
 	}
 	b = append(b, m.data...)
 	binary.BigEndian.PutUint16(b[6:], uint16(len(b)-headerSize))
@@ -136,7 +144,10 @@ func readMessage(r io.Reader) (message, error) {
 func (m *message) parse(body []byte) (err error) {
 	badSize := func() error { return fmt.Errorf("%d bytes", len(body)) }
 	switch m.kind {
-	case kindGreeting, kindBye:
+	case kindGreeting:
+		return nil
+	case kindBye:
+		m.unanswered = len(body) > 0 && body[0] == byeUnanswered
 		return nil
 	case kindFailure:
 		if len(body) > maxText {

@@ -51,7 +51,7 @@ var inventory struct {
 
 // ownAddresses returns the addresses that only selects, which are never none.
 func ownAddresses(only settings.Devices) ([]ownAddress, error) {
-	verbs.WatchLinks()
+	verbs.WatchWithoutCM()
 	inventory.mu.Lock()
 	defer inventory.mu.Unlock()
 	if inventory.changes == verbs.Changes() && time.Since(inventory.madeAt) < inventoryLife {

@@ -32,11 +32,12 @@ func (h *Hooks) ListenMode(local netip.AddrPort) Mode {
 	}
 	// With only=10.1.0.0/16, a listener on a wildcard is also dialled by clients that use TCP.
 	mixed := local.Addr().IsUnspecified() && !h.only.SelectsEveryHost(local.Port())
+	needsTCPPort := h.network == networkSoft || h.network == networkVerbs
 	switch {
-	case !h.only.SelectsListen(local), mixed && h.network == networkSoft && !h.selectsThisHost(local.Port()):
+	case !h.only.SelectsListen(local), mixed && needsTCPPort && !h.selectsThisHost(local.Port()):
 		h.logger.Debug("listening on TCP alone, since only= does not select the address", zap.Stringer("local", local))
 		return TCPAlone
-	case h.network == networkAuto, mixed && h.network != networkSoft: // soft needs TCP's port for itself
+	case h.network == networkAuto, mixed && !needsTCPPort:
 		return TCPAndRDMA
 	}
 	return RDMAAlone

@@ -18,9 +18,10 @@ import (
 
 // These networks need special treatment. Any other in RDMANET goes to the library as it is.
 const (
-	networkAuto = "auto"
-	networkSoft = "soft"
-	networkTCP  = "tcp"
+	networkAuto  = "auto"
+	networkSoft  = "soft"
+	networkTCP   = "tcp"
+	networkVerbs = "verbs"
 )
 
 // Hooks makes dials and listeners as one value of RDMANET asks. Its methods are safe

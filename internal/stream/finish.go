@@ -129,6 +129,9 @@ func (c *Conn) release() {
 	c.mu.Unlock()
 	if abnormal {
 		c.logFailure()
+		if ep, ok := c.ep.(fabric.CauseReporter); ok {
+			ep.ReportCause(c.life.cause)
+		}
 	}
 	host := c.info.Remote.Addr()
 	c.engine.releases.do(host, c.ep.Stop)

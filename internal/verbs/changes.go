@@ -19,7 +19,7 @@ var changes = struct {
 
 // Changes returns a number that rises whenever a device, a port or an IP address
 // may have changed. What was learnt of them is good while it stays the same. It
-// stands still before WatchLinks.
+// stands still before Open or WatchWithoutCM.
 func Changes() uint64 {
 	changes.mu.Lock()
 	defer changes.mu.Unlock()
@@ -42,10 +42,8 @@ func CountChange() {
 	changes.count++
 }
 
-// WatchLinks subscribes, once, to changes of network interfaces and their addresses. A
+// watchLinks subscribes, once, to changes of network interfaces and their addresses. A
 // RoCE port takes its MTU from its interface, and has no event of its own for that.
-func WatchLinks() { watchLinks() }
-
 var watchLinks = sync.OnceFunc(func() {
 	fd := subscribe(unix.NETLINK_ROUTE, unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR)
 	changes.mu.Lock()
@@ -72,7 +70,7 @@ func watchHotplug() *pollFile {
 // false at once if this process cannot know.
 func WaitHotplug() bool { return awaitDeviceEvent(hotplug) }
 
-// awaitDeviceEvent is WaitHotplug on a result of watchHotplug. It returns false once that is closed.
+// awaitDeviceEvent is WaitHotplug on a result of watchHotplug.
 func awaitDeviceEvent(socket *pollFile) bool {
 	if socket == nil {
 		return false

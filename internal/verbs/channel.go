@@ -44,7 +44,7 @@ func Open() (*Channel, error) {
 		return nil, err
 	}
 	shared, hotplug = ch, watchHotplug()
-	WatchLinks()
+	watchLinks()
 	Survey()
 	return ch, nil
 }

@@ -5,31 +5,51 @@ package verbs
 // #include "library.h"
 import "C"
 
+import "sync"
+
+// ownContexts holds the results of OpenContext that have not been released. contexts.mu guards it.
+var ownContexts = map[*Context]bool{}
+
+// WatchWithoutCM makes Changes rise, and the contexts of OpenContext hear of their removal,
+// for the rest of the process's life. rxe raises no event of its own, and its removal
+// waits for the context to close.
+func WatchWithoutCM() { watchWithoutCM() }
+
+var watchWithoutCM = sync.OnceFunc(func() {
+	watchLinks()
+	events := watchHotplug()
+	go func() {
+		for awaitDeviceEvent(events) {
+			surveyOwn()
+		}
+	}()
+})
+
+func surveyOwn() {
+	contexts.mu.Lock()
+	defer contexts.mu.Unlock()
+	for c := range ownContexts {
+		if c.missing() {
+			c.markGone()
+		}
+	}
+}
+
 // OpenContext opens the device with that name, without librdmacm. No ID can be on the
 // result. It is valid until release is called.
 func OpenContext(name string) (c *Context, release func(), err error) {
-	events := watchHotplug() // first, so that no removal goes unheard
-	stopWatching := func() {
-		if events != nil {
-			events.Close()
-		}
-	}
+	watchWithoutCM()
 	if c, err = openByName(name); err != nil {
-		stopWatching()
 		return nil, nil, err
 	}
-	// rxe raises no event of its own, and its removal waits for the context to close.
-	go func() {
-		for awaitDeviceEvent(events) {
-			if c.missing() {
-				contexts.mu.Lock()
-				c.markGone()
-				contexts.mu.Unlock()
-			}
-		}
-	}()
+	contexts.mu.Lock()
+	ownContexts[c] = true
+	contexts.mu.Unlock()
+	surveyOwn() // its removal may have been announced already
 	return c, func() {
-		stopWatching()
+		contexts.mu.Lock()
+		delete(ownContexts, c)
+		contexts.mu.Unlock()
 		C.rn_ibv_close_device(c.c) // it always succeeds
 	}, nil
 }

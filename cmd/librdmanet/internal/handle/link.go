@@ -24,6 +24,9 @@ type Link struct {
 func (t *Table) Link(id ID) (Link, error) {
 	if id == Host {
 		if err := rdmanet.Available(); err != nil {
+			if devices, verbsErr := cm.DevicesForVerbs(); verbsErr == nil {
+				return chooseLink(devices, "", netip.Addr{}), nil
+			}
 			return Link{}, err
 		}
 		devices, err := cm.Devices()
