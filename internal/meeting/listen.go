@@ -109,14 +109,14 @@ func (r *request) Reject(data []byte) {
 		send(a.conn, message{kind: kindReject, data: data})
 	}
 	a.conn.Close()
-	a.endTurn()
+	a.endTurn(false)
 }
 
 // An acceptor is the endpoint that Open returns.
 type acceptor struct {
 	endpoint
 	peer       side
-	endTurn    func()
+	endTurn    func(connected bool)
 	answeredAt time.Time
 }
 
@@ -140,10 +140,10 @@ func (a *acceptor) Handshake(ctx context.Context, hello []byte, down func(error)
 // FirstArrival follows the dialer's read and its first frame, so more than a round trip.
 func (a *acceptor) FirstArrival() {
 	a.roundTrip.Store(int64(time.Since(a.answeredAt)))
-	a.endTurn()
+	a.endTurn(true)
 }
 
 func (a *acceptor) Stop() {
 	a.endpoint.Stop()
-	a.endTurn()
+	a.endTurn(false)
 }

@@ -3,6 +3,7 @@ package meeting
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"sync"
 )
 
@@ -13,49 +14,76 @@ const turnsPerHost = 16
 
 // hostTurns hands out those turns. The zero value is ready.
 type hostTurns struct {
-	mu     sync.Mutex // guards byHost, and the users of each entry
+	mu     sync.Mutex // guards byHost and its entries
 	byHost map[netip.Addr]*turns
 }
 
 type turns struct {
-	taken chan struct{} // holds a token for each
-	users int           // that have a turn or wait for one
+	taken   int
+	waiting []chan struct{} // oldest first; each is closed to give its owner a turn
 }
 
-// await waits for a turn of host's until ctx ends. end may be called more than once.
-func (h *hostTurns) await(ctx context.Context, host netip.Addr) (end func(), ok bool) {
-	t := h.addUsers(host, 1)
-	end = sync.OnceFunc(func() {
-		<-t.taken
-		h.addUsers(host, -1)
-	})
+// await waits for a turn of host's until ctx ends. Only the first call of end counts,
+// and it says whether the turn has led to a connection.
+func (h *hostTurns) await(ctx context.Context, host netip.Addr) (end func(connected bool), ok bool) {
+	t, granted := h.join(host)
 	select {
-	case t.taken <- struct{}{}: // a free turn is taken even if ctx has ended
-		return end, true
-	default:
-	}
-	select {
-	case t.taken <- struct{}{}:
-		return end, true
+	case <-granted:
 	case <-ctx.Done():
-		h.addUsers(host, -1)
-		return nil, false
+		if h.withdraw(t, granted) {
+			return nil, false
+		}
 	}
+	var once sync.Once
+	return func(connected bool) { once.Do(func() { h.passOn(host, connected) }) }, true
 }
 
-func (h *hostTurns) addUsers(host netip.Addr, n int) *turns {
+func (h *hostTurns) join(host netip.Addr) (t *turns, granted chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.byHost == nil {
 		h.byHost = map[netip.Addr]*turns{}
 	}
-	t := h.byHost[host]
-	if t == nil {
-		t = &turns{taken: make(chan struct{}, turnsPerHost)}
+	if t = h.byHost[host]; t == nil {
+		t = new(turns)
 		h.byHost[host] = t
 	}
-	if t.users += n; t.users == 0 {
-		delete(h.byHost, host)
+	if granted = make(chan struct{}); t.taken < turnsPerHost {
+		t.taken++
+		close(granted)
+	} else {
+		t.waiting = append(t.waiting, granted)
 	}
-	return t
+	return t, granted
+}
+
+// withdraw ends a wait, and reports false if it has been given a turn already.
+func (h *hostTurns) withdraw(t *turns, granted chan struct{}) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	i := slices.Index(t.waiting, granted)
+	if i >= 0 {
+		t.waiting = slices.Delete(t.waiting, i, i+1)
+	}
+	return i >= 0
+}
+
+// passOn gives a turn to the request that has waited longest. A wasted one goes to the
+// newest, so that a client need not wait until a flood of idle requests has timed out.
+func (h *hostTurns) passOn(host netip.Addr, connected bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t := h.byHost[host]
+	if len(t.waiting) == 0 {
+		if t.taken--; t.taken == 0 {
+			delete(h.byHost, host)
+		}
+		return
+	}
+	next := len(t.waiting) - 1
+	if connected {
+		next = 0
+	}
+	close(t.waiting[next])
+	t.waiting = slices.Delete(t.waiting, next, next+1)
 }
