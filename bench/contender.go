@@ -14,5 +14,6 @@ type contender interface {
 var contenders = map[string]contender{
 	"rdmanet": rdmanetNetwork("rdma"), "soft": rdmanetNetwork("soft"), "tcp": rdmanetNetwork("tcp"),
 	"region": regionNetwork("rdma"), "soft-region": regionNetwork("soft"),
-	"rstream": rstream, "verbs": perftest,
+	"rdmanet-verbs": rdmanetNetwork("verbs"),
+	"rstream":       rstream, "verbs": perftest,
 }

@@ -31,6 +31,16 @@ var sets = map[string]set{
 		works: []work{{Kind: stream, Size: 1 << 20, Conns: 1}},
 		with:  []string{"region", "rdmanet"},
 	},
+	"verbs": {
+		works: []work{
+			{Kind: pingPong, Size: 64, Conns: 1},
+			{Kind: stream, Size: 64 << 10, Conns: 1},
+			echoOn(64, conditions{}),
+			{Kind: dial, Size: 64, Conns: 1},
+			{Kind: dial, Size: 64, Conns: 16},
+		},
+		with: []string{"rdmanet-verbs", "rdmanet"},
+	},
 	"dials": {works: []work{
 		{Kind: dial, Size: 64, Conns: 1},
 		{Kind: dial, Size: 64, Conns: 16},
