@@ -35,7 +35,7 @@ func onDevice(device string) rdmanet.Config {
 	return rdmanet.Config{Device: device, AckTimeout: 10 * time.Millisecond}
 }
 
-func wantText(t *testing.T, err error, parts ...string) {
+func wantParts(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if err == nil || !strings.Contains(err.Error(), part) {
@@ -52,15 +52,15 @@ func TestVerbsIsRefusedOnIWARP(t *testing.T) {
 	_, dialErr := rdmanet.Dial("verbs", "127.0.0.1:1")
 	for _, err := range []error{listenErr, dialErr} {
 		wantErr(t, err, rdmanet.ErrUnavailable)
-		wantText(t, err, "iWARP", "rdma://")
+		wantParts(t, err, "iWARP", "rdma://")
 	}
 }
 
 func TestVerbsDeviceThatIsMalformed(t *testing.T) {
 	_, listenErr := (&rdmanet.ListenConfig{Config: onDevice("mlx5_0:one")}).Listen(t.Context(), "verbs", "127.0.0.1:0")
 	_, dialErr := (&rdmanet.Dialer{Config: onDevice("mlx5_0:one")}).Dial("verbs", "127.0.0.1:1")
-	wantText(t, listenErr, `Config.Device is "mlx5_0:one"`, "mlx5_1:1")
-	wantText(t, dialErr, `Config.Device is "mlx5_0:one"`, "mlx5_1:1")
+	wantParts(t, listenErr, `Config.Device is "mlx5_0:one"`, "mlx5_1:1")
+	wantParts(t, dialErr, `Config.Device is "mlx5_0:one"`, "mlx5_1:1")
 }
 
 func TestVerbsDeviceFromTheEnvironment(t *testing.T) {
@@ -70,7 +70,7 @@ func TestVerbsDeviceFromTheEnvironment(t *testing.T) {
 	defer rdmanet.SetEnvironment("device=absent0:2")()
 	_, err := rdmanet.Listen("verbs", "127.0.0.1:0")
 	wantErr(t, err, rdmanet.ErrUnavailable)
-	wantText(t, err, "absent0:2", device+"/1")
+	wantParts(t, err, "absent0:2", device+"/1")
 	a, b := rdma.pairWith(t, rdmanet.Config{Device: strings.ToUpper(device) + "/1"})
 	exchange(t, a, b)
 }
@@ -90,7 +90,7 @@ func TestVerbsDialFailsIfNothingCrosses(t *testing.T) {
 	_, err := d.Dial("verbs", ln.Addr().String())
 	wantOpError(t, err, "dial", syscall.EHOSTUNREACH)
 	wantErr(t, err, rdmanet.ErrUnavailable)
-	wantText(t, err, "this host's model0/1 (InfiniBand, LID 7", "this host's model0/2 (InfiniBand, LID 9", "the peer's model0/3 (InfiniBand, LID 11")
+	wantParts(t, err, "this host's model0/1 (InfiniBand, LID 7", "this host's model0/2 (InfiniBand, LID 9", "the peer's model0/3 (InfiniBand, LID 11")
 
 	// A dial that is cut short while it waits for the fabric ends as any other does.
 	d.AckTimeout, d.Timeout = time.Minute, 200*time.Millisecond
@@ -149,7 +149,7 @@ func TestVerbsAndOtherNetworksTellEachOtherApart(t *testing.T) {
 	for _, ln := range []net.Listener{web, soft.listen(t, rdmanet.ListenConfig{})} {
 		_, err := rdmanet.DialTimeout("verbs", ln.Addr().String(), patience)
 		wantOpError(t, err, "dial", syscall.EPROTO, syscall.ECONNREFUSED)
-		wantText(t, err, "not rdmanet on the network verbs")
+		wantParts(t, err, "not rdmanet on the network verbs")
 	}
 }
 
