@@ -114,8 +114,9 @@ class Socket:
         return self._call(self._deadline(), _lib().rdmanet_read, (ctypes.c_char * size).from_buffer(buffer), size)
 
     def _send(self, deadline: float, view: memoryview) -> int:
-        data = bytes(view[:_MAX_COPY]) if view.readonly else (ctypes.c_char * len(view)).from_buffer(view)
-        return self._call(deadline, _lib().rdmanet_write, data, len(data))
+        if view.readonly:  # ctypes cannot point to such a buffer
+            view = memoryview(bytearray(view[:_MAX_COPY]))
+        return self._call(deadline, _lib().rdmanet_write, (ctypes.c_char * len(view)).from_buffer(view), len(view))
 
     def send(self, data: _Bytes) -> int:
         return self._send(self._deadline(), memoryview(data).cast("B"))

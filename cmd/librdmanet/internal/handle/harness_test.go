@@ -36,10 +36,10 @@ func onEachNetwork(t *testing.T, test func(*fixture)) {
 	cases := map[string][2]string{
 		"soft":     {"soft://127.0.0.1:0", "soft"},
 		"fallback": {"tcp://127.0.0.1:0", "auto"},
+		"auto":     {"auto://127.0.0.1:0", "tcp"},
 	}
 	if host := os.Getenv("RDMANET_TEST_ADDR"); host != "" {
-		cases["rdma"] = [2]string{"auto://" + net.JoinHostPort(host, "0"), "rdma"}
-		cases["verbs"] = [2]string{"verbs://" + net.JoinHostPort(host, "0"), "verbs"}
+		cases["rdma"] = [2]string{"rdma://" + net.JoinHostPort(host, "0"), "rdma"}
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
