@@ -20,16 +20,16 @@ func verbsEngine(device string) (*stream.Engine, *meeting.Transport, error) {
 	return engines[familyVerbs].With(transport), transport, nil
 }
 
-// dialVerbs dials remote, through other ports if the first carry nothing.
+// dialVerbs dials remote, by another path if the first carries nothing.
 func (a addrDialer) dialVerbs(ctx context.Context, remote netip.AddrPort) (stream.Pending, error) {
 	engine, transport, err := verbsEngine(a.device)
 	if err != nil {
 		return stream.Pending{}, err
 	}
-	for {
-		pending, err := engine.Dial(ctx, a.local, remote, a.cfg)
-		if !transport.ShouldRetry(err) {
-			return pending, err
-		}
-	}
+	var pending stream.Pending
+	err = transport.DialEachPath(ctx, func() (err error) {
+		pending, err = engine.Dial(ctx, a.local, remote, a.cfg)
+		return err
+	})
+	return pending, err
 }

@@ -58,6 +58,8 @@ func parseOptions(args []string) (*options, error) {
 		return nil, errors.New("selftest makes many connections, so -p needs -l")
 	case o.devices && len(args) > 0:
 		return nil, errors.New("--devices takes no argument")
+	case o.doctor && flags.Changed("network") && o.overrides.Network != "rdma" && o.overrides.Network != "verbs":
+		return nil, errors.New("--doctor checks the network rdma or verbs")
 	case o.doctor && len(args) > 1:
 		return nil, errors.New("--doctor takes at most one host")
 	case o.doctor && len(args) == 1:

@@ -161,3 +161,10 @@ func (c *chooser) noteFailure(p path) {
 	}
 	c.failedAt[p] = time.Now()
 }
+
+// noteSuccess undoes noteFailure.
+func (c *chooser) noteSuccess(p path) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.failedAt, p)
+}

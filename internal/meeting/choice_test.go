@@ -1,6 +1,7 @@
 package meeting
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -177,5 +178,29 @@ func TestQueuePairAttributes(t *testing.T) {
 		if there.RemoteLID != 2 || there.GRH != peer.needsGRH || back.GRH != there.GRH || back.MTU != there.MTU || back.ReadDepth != there.ReadDepth {
 			t.Errorf("got %+v and %+v", there, back)
 		}
+	}
+}
+
+func TestDialTriesOtherPortsAndThenOtherAddresses(t *testing.T) {
+	all := possiblePaths(
+		asOwn(roceAddress("a", "10.0.0.1/24"), roceAddress("a", "fe80::1/64"), roceAddress("b", "10.1.0.1/24")),
+		[]address{roceAddress("c", "10.0.0.2/24"), roceAddress("c", "fe80::2/64")}, somePeer)
+	var tr Transport
+	var from []string
+	err := tr.DialEachPath(t.Context(), func() error {
+		next, later := tr.candidates(all)
+		p := new(chooser).take(next)
+		tr.tried, tr.untried = append(tr.tried, attempt{p, errUnanswered}), len(next)+later > 1
+		from = append(from, p.local.ip().String())
+		return &pathError{tried: tr.tried}
+	})
+	if got := strings.Join(from, " "); got != "10.0.0.1 10.1.0.1 fe80::1" || !errors.Is(err, fabric.ErrUnavailable) {
+		t.Errorf("tried %s, and then: %v", got, err)
+	}
+
+	// A deadline in a later attempt is a timeout that still names the ports.
+	err = tr.DialEachPath(t.Context(), func() error { return context.DeadlineExceeded })
+	if !IsPathTimeout(err) || !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "a/1 (RoCE v2, 10.0.0.1)") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package meeting
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,15 +20,20 @@ import (
 	"github.com/rdmanet/rdmanet/internal/wire"
 )
 
-// maxPaths is how many pairs of ports one dial tries.
-const maxPaths = 4
+const (
+	// maxPaths is how many paths one dial tries.
+	maxPaths = 4
+
+	// longWait is how long a path must have been silent before a dial's deadline counts against it.
+	longWait = time.Second
+)
 
 // A Transport is a [fabric.Transport] for one listener, or for the attempts of one dial.
 type Transport struct {
 	Only settings.Devices // the ports that it may use
 
 	tried   []attempt
-	untried bool // the last attempt has left a pair of ports that might work
+	untried bool // the last attempt has left another path
 }
 
 // An attempt is a path that carried nothing.
@@ -36,10 +42,18 @@ type attempt struct {
 	cause error
 }
 
-// ShouldRetry reports whether a dial that has failed with err would now take other ports.
-func (t *Transport) ShouldRetry(err error) bool {
-	var failed *pathError
-	return errors.As(err, &failed) && !failed.Timeout() && t.untried && len(t.tried) < maxPaths
+// DialEachPath calls dial, which makes a connection over t, again for as long as it fails
+// because nothing crosses the fabric and there is another path to try.
+func (t *Transport) DialEachPath(ctx context.Context, dial func() error) error {
+	for {
+		err := dial()
+		switch {
+		case err != nil && len(t.tried) > 0 && errors.Is(cmp.Or(ctx.Err(), err), context.DeadlineExceeded):
+			return &pathError{tried: t.tried, timedOut: true}
+		case !errors.As(err, new(*pathError)) || !t.untried || len(t.tried) == maxPaths:
+			return err
+		}
+	}
 }
 
 // Dial meets the listener, and makes a queue pair on the port that suits it best.
@@ -82,19 +96,34 @@ func (t *Transport) choose(ctx context.Context, conn *net.TCPConn, own []ownAddr
 		return path{}, fabric.Failure(syscall.EPROTO, errOutOfTurn(m).Error())
 	}
 	_, host := tcplink.Addrs(conn)
-	candidates := possiblePaths(own, m.addrs, host.Addr())
-	for _, a := range t.tried {
-		candidates = slices.DeleteFunc(candidates, a.samePorts)
+	candidates, others := t.candidates(possiblePaths(own, m.addrs, host.Addr()))
+	t.untried = len(candidates)+others > 1
+	switch {
+	case len(candidates) > 0:
+		return paths.take(candidates), nil
+	case len(t.tried) > 0:
+		return path{}, &pathError{tried: t.tried}
 	}
-	if t.untried = false; len(candidates) == 0 {
-		if len(t.tried) > 0 {
-			return path{}, &pathError{t.tried}
+	return path{}, errNoCommonFabric(addressesOf(own), m.addrs)
+}
+
+// candidates returns the paths among all that the next attempt may take, and how many more
+// are left for later. Other ports come before other addresses of the ports that have failed.
+func (t *Transport) candidates(all []path) (next []path, later int) {
+	var samePorts []path
+	for _, p := range all {
+		switch {
+		case slices.ContainsFunc(t.tried, func(a attempt) bool { return a.local.sameAs(p.local.address) && a.remote.sameAs(p.remote) }):
+		case slices.ContainsFunc(t.tried, func(a attempt) bool { return a.samePorts(p) }):
+			samePorts = append(samePorts, p)
+		default:
+			next = append(next, p)
 		}
-		return path{}, errNoCommonFabric(addressesOf(own), m.addrs)
 	}
-	p := paths.take(candidates)
-	t.untried = len(slices.DeleteFunc(candidates, p.samePorts)) > 0
-	return p, nil
+	if len(next) == 0 {
+		return samePorts, 0
+	}
+	return next, len(samePorts)
 }
 
 func errNoCommonFabric(own, theirs []address) error {
@@ -136,11 +165,14 @@ func (t *Transport) pathFailed(p path, cause error) error {
 	paths.noteFailure(p)
 	verbs.CountChange() // the next attempt looks at the ports afresh
 	t.tried = append(t.tried, attempt{p, cause})
-	return &pathError{t.tried}
+	return &pathError{tried: t.tried}
 }
 
 // A pathError says that the two ends have met, and that no message has crossed the fabric.
-type pathError struct{ tried []attempt }
+type pathError struct {
+	tried    []attempt
+	timedOut bool // the dial's own deadline has ended the attempts
+}
 
 func (e *pathError) Error() string {
 	var parts []string
@@ -150,10 +182,7 @@ func (e *pathError) Error() string {
 	return "no message crossed the fabric " + strings.Join(parts, "; nor ")
 }
 
-// Timeout reports whether it was the dial's own deadline that ended the last attempt.
-func (e *pathError) Timeout() bool {
-	return errors.Is(e.tried[len(e.tried)-1].cause, context.DeadlineExceeded)
-}
+func (e *pathError) Timeout() bool { return e.timedOut }
 
 // IsPathTimeout reports whether err says that a dial's deadline passed while it waited for the fabric.
 func IsPathTimeout(err error) bool {
@@ -197,17 +226,19 @@ func (d *dialer) Handshake(ctx context.Context, hello []byte, down func(error)) 
 	}
 
 	go d.watch()
+	began := time.Now()
 	if err = d.connect(alive, m.side); err == nil {
 		err = d.cross(alive)
 	}
 	if err == nil {
+		paths.noteSuccess(d.path)
 		return m.data, nil
 	}
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(alive)
 	}
 	switch {
-	case errors.Is(ctx.Err(), context.Canceled):
+	case errors.Is(ctx.Err(), context.Canceled), ctx.Err() != nil && time.Since(began) < longWait:
 		return nil, ctx.Err()
 	case errors.Is(context.Cause(alive), fabric.ErrDisconnected): // the listener has closed
 		return nil, &fabric.RejectedError{}
