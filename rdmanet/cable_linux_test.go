@@ -47,7 +47,7 @@ func (c *cable) meet() {
 	c.Helper()
 	c.meetings++
 	mark := func(guest string) string {
-		return filepath.Join(os.Getenv("OUT"), fmt.Sprint(c.Name(), "-", c.meetings, "-", guest))
+		return filepath.Join(os.Getenv("OUT"), fmt.Sprint(rdmaNetwork, "-", c.Name(), "-", c.meetings, "-", guest))
 	}
 	must(c, os.WriteFile(mark(os.Getenv("SELF")), nil, 0o644))
 	eventually(c, func() error { _, err := os.Stat(mark(c.peer)); return err })
