@@ -12,14 +12,25 @@ import (
 // that with one byte, so the time runs until it has read everything.
 const endMark = 0
 
-// measureStreams has send write ordinary messages to each connection until stop is set.
-func measureStreams(w *worker, conns []net.Conn, send func(c net.Conn, stop *atomic.Bool) (messages int, err error)) (outcome, error) {
-	last := newMessage(w.Size)
-	last[w.Size-1] = endMark
+// A streamer writes ordinary messages until stop is set.
+type streamer func(c net.Conn, stop *atomic.Bool) (messages int, err error)
+
+func lastMessage(size int) []byte { return append(newMessage(size-1), endMark) }
+
+// measureStreams runs send on each connection, and ends the stream with Write.
+func measureStreams(w *worker, conns []net.Conn, send streamer) (outcome, error) {
+	last := lastMessage(w.Size)
+	return measureStreamsEndedBy(w, conns, send, func(c net.Conn) (int, error) { return c.Write(last) })
+}
+
+func measureStreamsEndedBy(w *worker, conns []net.Conn, send streamer, sendLast func(net.Conn) (int, error)) (outcome, error) {
 	return w.measure(func(i int, p period) (int, error) {
 		n, err := send(conns[i], p.over())
 		if err == nil {
-			err = sendAndReceive(conns[i], last, make([]byte, 1), 1)
+			_, err = sendLast(conns[i])
+		}
+		if err == nil {
+			_, err = receive(conns[i], make([]byte, 1), 1)
 		}
 		return n + 1, err
 	}, nil)
@@ -43,18 +54,19 @@ func driveStream(w *worker, conns []net.Conn) (outcome, error) {
 }
 
 func driveStreamFromRegion(w *worker, conns []net.Conn) (outcome, error) {
-	region, err := rdmanet.NewRegion(w.Size)
+	region, err := rdmanet.NewRegion(w.Size + 1)
 	if err != nil {
 		return outcome{}, err
 	}
 	defer region.Close()
-	copy(region.Bytes(), w.message)
-	return measureStreams(w, conns, func(c net.Conn, stop *atomic.Bool) (n int, err error) {
+	copy(region.Bytes(), lastMessage(w.Size+1)) // an ordinary message at 0, and the last at 1
+	sendLast := func(c net.Conn) (int, error) { return c.(*rdmanet.Conn).WriteRegion(region, 1, w.Size) }
+	return measureStreamsEndedBy(w, conns, func(c net.Conn, stop *atomic.Bool) (n int, err error) {
 		for ; err == nil && !stop.Load(); n++ {
 			_, err = c.(*rdmanet.Conn).WriteRegion(region, 0, w.Size)
 		}
 		return n, err
-	})
+	}, sendLast)
 }
 
 // answerStream reads one message at a time, as rstream does.

@@ -35,7 +35,8 @@ type sender struct {
 	// slot and on room in the send queue, so no other frame may pass it.
 	open frame
 
-	region regionFrames
+	region    regionFrames
+	linkWaits int // see ringTooShort
 
 	// Small writes share a frame while the peer is behind.
 	smallWrites int  // since the peer last sent bytes, or was asked

@@ -10,6 +10,7 @@ import (
 type regionFrames struct {
 	headers *slot  // a small slot that holds the headers of all of them, or nil
 	last    uint64 // the serial number of the newest, or zero
+	judged  uint64 // last, as ringTooShort has seen it
 	flushed bool   // the device has failed that one, and so is done with all
 }
 
@@ -51,6 +52,20 @@ func (tx *sender) regionSent() bool { return tx.retired >= tx.region.last }
 
 // regionOutstanding reports whether a frame from the region has yet to succeed or fail.
 func (tx *sender) regionOutstanding() bool { return !tx.regionSent() && !tx.region.flushed }
+
+// ringTooShort is called when a write from a region must wait. It reports whether that
+// keeps happening with large frames on their way. If they have all arrived by then, the
+// reader is what holds the stream back, and more slots would only fall out of its cache.
+func (tx *sender) ringTooShort() bool {
+	const inARow = 8 // so that a poll which was late does not count
+	if r := &tx.region; r.judged != r.last {
+		r.judged = r.last
+		if tx.linkWaits++; tx.regionSent() || tx.credit.nextSize() <= smallSlot {
+			tx.linkWaits = 0
+		}
+	}
+	return tx.linkWaits >= inARow
+}
 
 // noteFailure takes the ID of a frame that the device has failed.
 func (tx *sender) noteFailure(id uint64) {

@@ -106,11 +106,19 @@ func (c *Conn) sendInPlace(r *onesided.Region, p []byte) (sent int, err error) {
 		if n := c.postRegion(p[sent:], key); n > 0 {
 			sent += n
 		} else {
-			c.awaitRoom()
+			c.awaitRegionRoom()
 		}
 	}
 	c.stats.BytesInPlace += uint64(sent)
 	return sent, cmp.Or(err, c.awaitRegionFrames(r))
+}
+
+// awaitRegionRoom is awaitRoom, but asks for a larger ring only if the link needs one.
+func (c *Conn) awaitRegionRoom() {
+	starved, tooShort := c.tx.starved, c.tx.ringTooShort() || !c.info.SendsProveArrival()
+	if c.awaitRoom(); !tooShort {
+		c.tx.starved = starved
+	}
 }
 
 // sourceKey returns the key under which the device reads r. A registration can take

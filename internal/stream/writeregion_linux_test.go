@@ -117,8 +117,8 @@ func TestForeignRegionWaitsForADeviceThatDoesNotFlush(t *testing.T) {
 		}()
 		time.Sleep(time.Millisecond)
 		r.net.Break(rand.New(rand.NewPCG(0, 0)), errInjected, true)
-		time.Sleep(time.Millisecond)
-		r.takes(time.Minute, time.Minute+time.Second, func() { r.must(region.Close()) })
+		time.Sleep(2 * drainGrace)
+		r.takes(time.Minute-drainGrace, time.Minute, func() { r.must(region.Close()) })
 		r.want(<-written, errInjected)
 	})
 }
@@ -156,6 +156,21 @@ func TestRegionIsRegisteredOnceForADomain(t *testing.T) {
 		r.must(region.Close())
 		if held := r.net.Usage().Registrations; held != 0 {
 			t.Fatalf("%d registrations outlast the region", held)
+		}
+	})
+}
+
+func TestWriteRegionGrowsTheRingOfALongLink(t *testing.T) {
+	inRig(t, sim.Config{Rate: 100e9, Delay: time.Millisecond}, Config{}, func(r *rig) {
+		c, peer := r.pair()
+		region := r.foreignRegion(1 << 20)
+		go readToEnd(peer) //nolint:errcheck // it ends with the test
+		for range 20 {
+			_, err := c.WriteRegion(region, 0, 1<<20)
+			r.must(err)
+		}
+		if ring := peer.Stats().RingBytes; ring <= minLargeSlots*largeSlot {
+			t.Errorf("the ring has %d bytes", ring)
 		}
 	})
 }
