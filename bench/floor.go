@@ -14,7 +14,7 @@ func init() {
 			// Half of a write is left for the headers of HTTP.
 			return (w.Kind == echo || w.Kind == httpGet) && w.Size <= floor.MaxWrite/2 && w.Conns <= floor.MaxConns
 		},
-		open: func(work) network { return network{floor.Listen, floor.Dial} },
+		open: func(work) network { return network{listen: floor.Listen, dial: floor.Dial} },
 	}
 	defaultContenders = slices.Insert(defaultContenders, 1, "floor")
 }
