@@ -61,7 +61,7 @@ func (e *exam) findings(yield func(*finding) bool) {
 		if c.applies() {
 			f := c.run()
 			if f.Failed && slices.Contains([]string{"devices", "modules", "nodes", "addresses"}, c.name) {
-				e.suggestVerbs(f)
+				f = e.suggestVerbs(f)
 			}
 			if f.Check = c.name; !yield(f) {
 				return

@@ -49,7 +49,7 @@ var roles = map[string]func(c *rdmanet.Conn, arg int) error{
 		return c.Close()
 	},
 	"flood": func(c *rdmanet.Conn, _ int) error { _, err := io.Copy(c, patternReader()); return err },
-	"echo":  func(c *rdmanet.Conn, _ int) error { _, err := io.Copy(c, c); return err },
+	"echo":  func(c *rdmanet.Conn, _ int) error { _, err := io.Copy(c, c); return errors.Join(err, c.Close()) },
 	"drain": func(c *rdmanet.Conn, _ int) error {
 		_, err := io.Copy(io.Discard, c)
 		return errors.Join(err, c.Close())

@@ -190,11 +190,11 @@ func IsPathTimeout(err error) bool {
 	return errors.As(err, &failed) && failed.Timeout()
 }
 
-func (e *pathError) Is(target error) bool {
-	if e.Timeout() {
-		return errors.Is(context.DeadlineExceeded, target)
+func (e *pathError) Unwrap() []error {
+	if e.timedOut {
+		return []error{context.DeadlineExceeded}
 	}
-	return errors.Is(fabric.ErrUnavailable, target) || errors.Is(syscall.EHOSTUNREACH, target)
+	return []error{fabric.ErrUnavailable, syscall.EHOSTUNREACH}
 }
 
 // A dialer is the endpoint that Dial returns.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -84,7 +85,7 @@ func TestListenerPassesOnOnlyAValidRequest(t *testing.T) {
 		{[]message{greeting, otherTarget}, []kind{kindPorts, kindFailure}},
 		{[]message{greeting, otherFabric}, []kind{kindPorts, kindFailure}},
 	} {
-		if got := heard(t, connect(t, l.Addr(), c.says...)); fmt.Sprint(got) != fmt.Sprint(c.want) {
+		if got := heard(t, connect(t, l.Addr(), c.says...)); !slices.Equal(got, c.want) {
 			t.Errorf("case %d: heard %v, want %v", i, got, c.want)
 		}
 	}
@@ -95,7 +96,7 @@ func TestListenerPassesOnOnlyAValidRequest(t *testing.T) {
 		t.Errorf("the first request is %q from %v", r.Data(), remote)
 	}
 	r.Reject([]byte("no"))
-	if got := heard(t, conn); fmt.Sprint(got) != fmt.Sprint([]kind{kindPorts, kindReject}) {
+	if got := heard(t, conn); !slices.Equal(got, []kind{kindPorts, kindReject}) {
 		t.Errorf("heard %v", got)
 	}
 }
