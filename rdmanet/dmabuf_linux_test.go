@@ -71,7 +71,7 @@ func TestDMABufWorksOrSaysWhatIsMissing(t *testing.T) {
 		s := tr.share(t, newRegion(t, size), allRights)
 
 		if !onModel() || os.Getenv("MODELNIC_CARD") == "erdma" {
-			missing := map[string]string{"soft": "soft", "sim": "simulator", "rdma": "the driver of " + rdmanet.InfoOf(s.owner).Device}[tr.network]
+			missing := map[string]string{"soft": "soft", "sim": "simulator", rdma.network: "the driver of " + rdmanet.InfoOf(s.owner).Device}[tr.network]
 			_, exportErr := s.owner.Export(region, rdmanet.RemoteRead)
 			for _, err := range []error{
 				exportErr, writeRegion(s.owner, region, 0, 1),

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 func listen(t *testing.T) (ln net.Listener, network string) {
 	network, host := "soft", "127.0.0.1"
 	if device := os.Getenv("RDMANET_TEST_ADDR"); device != "" {
-		network, host = "rdma", device
+		network, host = cmp.Or(os.Getenv("RDMANET_TEST_NETWORK"), "rdma"), device
 	}
 	ln, err := rdmanet.Listen(network, net.JoinHostPort(host, "0"))
 	if err != nil {
@@ -45,7 +46,7 @@ func TestFileArrivesWithoutACopyOnADevice(t *testing.T) {
 	if err := <-served; err != nil {
 		t.Fatal(err)
 	}
-	copied := map[string]int{"rdma": 0, "soft": len(data)}[network]
+	copied := map[string]int{"soft": len(data)}[network] // and otherwise none
 	want := fmt.Sprintf("sent 3000001 bytes, of which the CPU copied %d\nreceived 3000001 bytes with the right SHA-256, %x\n", copied, sha256.Sum256(data))
 	if got := server.String() + client.String(); got != want {
 		t.Errorf("printed %q, want %q", got, want)
