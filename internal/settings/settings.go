@@ -91,6 +91,10 @@ func (s *Settings) Set(key, value string) error {
 	set := setters[normalKey(key)]
 	value = withoutSpaces(value)
 	switch {
+	case set == nil && slices.Contains(networks, normalKey(key)):
+		return fmt.Errorf("unknown key (want network=%s)", normalKey(key))
+	case set == nil && meansOff(normalKey(key)):
+		return errors.New("unknown key (network=tcp turns RDMA off in a program that rdmago has built)")
 	case set == nil:
 		return fmt.Errorf("unknown key (want %s)", oneOf(slices.Sorted(maps.Keys(setters))))
 	case value == "":

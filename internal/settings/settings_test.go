@@ -120,3 +120,11 @@ func TestSelection(t *testing.T) {
 		t.Error("an empty selection leaves something out")
 	}
 }
+
+func TestValueWithoutItsKey(t *testing.T) {
+	for text, want := range map[string]string{"soft": "want network=soft", "log=info, RDMA": "want network=rdma", "off": "network=tcp", "0": "network=tcp"} {
+		if _, err := Parse(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
