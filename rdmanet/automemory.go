@@ -80,13 +80,28 @@ func (t failureTable) put(key peerKey, reason error) {
 	t[key] = failure{reason, time.Now().Add(retryAfter)}
 }
 
+// dropSomeExpired looks at a few arbitrary entries. A call for each new entry keeps the
+// table small in a program that dials many addresses once, as a crawler does.
+func (t failureTable) dropSomeExpired() {
+	now, left := time.Now(), 4
+	for key, f := range t {
+		if !now.Before(f.retryAt) {
+			delete(t, key)
+		}
+		if left--; left == 0 {
+			return
+		}
+	}
+}
+
 // recall returns the reason why a dial should not try RDMA, or nil. If it also returns
 // true, the caller must recheck the host and then call endRecheck.
 func (c *failureCache) recall(key peerKey) (recheck bool, reason error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if f, ok := c.hosts[key.wholeHost()]; ok {
-		if recheck = !time.Now().Before(f.retryAt) && c.rechecks < maxRechecks; recheck {
+		recheck = !time.Now().Before(f.retryAt) && c.rechecks < maxRechecks
+		if recheck {
 			c.rechecks++
 			c.hosts.put(key.wholeHost(), f.reason)
 		}
@@ -111,6 +126,7 @@ func (c *failureCache) remember(key peerKey, reason error) {
 	if isSilence(reason) {
 		c.hosts.put(key.wholeHost(), reason)
 	} else {
+		c.ports.dropSomeExpired()
 		c.ports.put(key, reason)
 	}
 }

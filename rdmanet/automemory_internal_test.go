@@ -7,6 +7,20 @@ import (
 	"time"
 )
 
+func TestFailureCacheDropsPortsThatAreNotDialledAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := failureCache{hosts: failureTable{}, ports: failureTable{}}
+		const current = 10 // entries that have not expired, at any time
+		for i := range 10000 {
+			c.remember(peerKey{host: strconv.Itoa(i), port: "80"}, ErrUnavailable)
+			time.Sleep(retryAfter / current)
+		}
+		if len(c.ports) < current || len(c.ports) > 100*current {
+			t.Errorf("%d ports are remembered, of which %d have not expired", len(c.ports), current)
+		}
+	})
+}
+
 func TestFailureCacheWithManyHosts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := failureCache{hosts: failureTable{}, ports: failureTable{}}
