@@ -38,7 +38,7 @@ The variable RDMANET sets up a program when it runs:
 
 	RDMANET=network=auto                  RDMA where both ends have it, or else TCP (the default)
 	RDMANET=network=rdma,only=:4222       RDMA on one port, and TCP on all others
-	RDMANET=log=debug                     say which connections use RDMA, and why others do not
+	RDMANET=log=info                      say which connections use RDMA, and why others do not
 `
 
 // version is set by scripts/release.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -57,6 +58,51 @@ func testPackageNet(t *testing.T, flags ...string) {
 				t.Error(out)
 			}
 		})
+	}
+	t.Run("log", func(t *testing.T) { testLog(t, program) })
+	if onDevice && os.Getenv("MODELNIC_CARD") == "" && modelnic() != "" {
+		t.Run("iWARP", func(t *testing.T) {
+			shell{T: t}.with("RDMANET=network=rdma,only=192.0.2.0/24", "ADDRESSES="+port, "MODELNIC_CARD=erdma").
+				prints("PASS", modelnic(), "-n", program, "-test.run=^TestCaseSharedPort$")
+		})
+	}
+}
+
+// modelnic returns the script that runs the model NIC, if this test is running on that.
+func modelnic() string {
+	if _, err := os.Stat("/dev/infiniband/fabric"); err != nil {
+		return ""
+	}
+	return "../../scripts/modelnic/run"
+}
+
+// testLog checks how many lines of the log match each pattern, for some tests of program.
+func testLog(t *testing.T, program string) {
+	type run struct {
+		rdmanet, want, test string
+		lines               map[string]int
+	}
+	runs := []run{
+		{"log=info,network=soft,only=127.0.0.2", "soft", "Only", map[string]int{
+			"dialling TCP, since only=.*127.0.0.1:": 1, "listening on TCP alone, since only=.*127.0.0.1:": 1,
+		}},
+		{"log=info", "", "Fallback", map[string]int{"dialling TCP, since the socket is bound": 1, "comes from a file": 1}},
+		{"log=info", "", "PortOfAnotherServer", map[string]int{"listening": 1, "comes from a file": 1}},
+		{"log=warn,network=soft", "", "Pool", map[string]int{"after a raw read.*leave the address out of only=": 1}},
+	}
+	if onDevice {
+		runs = append(runs, run{"log=info", "", "Pool", map[string]int{
+			"WARN.*after a raw read.*use TCP": 1, "since the program needs raw reads": 2, `accepted TCP.*"remote": "127.0.0.1:`: 2,
+		}})
+	}
+	for _, r := range runs {
+		sh := shell{T: t}.with("RDMANET="+r.rdmanet, "WANT="+r.want, "ADDRESSES=127.0.0.2:0 127.0.0.1:0")
+		out := sh.run(program, "-test.run=^TestCase"+r.test+"$")
+		for pattern, want := range r.lines {
+			if got := len(regexp.MustCompile(pattern).FindAllString(out, -1)); got != want {
+				t.Errorf("with %s, %s logged %q %d times, want %d:\n%s", r.rdmanet, r.test, pattern, got, want, out)
+			}
+		}
 	}
 }
 

@@ -25,8 +25,15 @@ import (
 	"github.com/rdmanet/rdmanet/internal/source"
 )
 
-// keepUnused is how long a copy outlives its last use, as Go's own cache entries do.
-const keepUnused = 5 * 24 * time.Hour
+const (
+	// keepUnused is how long a copy outlives its last use, as Go's own cache entries do.
+	keepUnused = 5 * 24 * time.Hour
+
+	// A copy is made in a folder with unfinishedPrefix. One that is older than
+	// keepUnfinished is what an interrupted rdmago has left.
+	unfinishedPrefix = "unfinished-"
+	keepUnfinished   = time.Hour
+)
 
 // A Toolchain is an installation of Go. Its fields are named as in `go env -json`.
 type Toolchain struct {
@@ -53,7 +60,7 @@ func Prepare(t Toolchain, cache string) (string, error) {
 		return "", err
 	}
 	trim(cache)
-	work, err := os.MkdirTemp(cache, "unfinished-")
+	work, err := os.MkdirTemp(cache, unfinishedPrefix)
 	if err != nil {
 		return "", err
 	}
@@ -100,7 +107,11 @@ func nameOfCopy(t Toolchain) (string, error) {
 func trim(cache string) {
 	entries, _ := os.ReadDir(cache)
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > keepUnused {
+		keep := keepUnused
+		if strings.HasPrefix(entry.Name(), unfinishedPrefix) {
+			keep = keepUnfinished
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > keep {
 			// The rename comes first, so that an interrupted removal leaves no half of a copy in use.
 			doomed := filepath.Join(cache, "old-"+entry.Name())
 			if os.Rename(filepath.Join(cache, entry.Name()), doomed) == nil {

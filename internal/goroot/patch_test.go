@@ -73,6 +73,20 @@ func TestPatchKeepsLineNumbers(t *testing.T) {
 	}
 }
 
+func TestTrimSoonRemovesWhatAnInterruptionLeft(t *testing.T) {
+	cache := t.TempDir()
+	for name, age := range map[string]time.Duration{"copy": 2 * keepUnfinished, unfinishedPrefix + "left": 2 * keepUnfinished, unfinishedPrefix + "new": 0} {
+		dir := filepath.Join(cache, name)
+		if err := errors.Join(os.Mkdir(dir, 0o777), os.Chtimes(dir, time.Time{}, time.Now().Add(-age))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	trim(cache)
+	if left, err := os.ReadDir(cache); err != nil || len(left) != 2 || left[0].Name() != "copy" || left[1].Name() != unfinishedPrefix+"new" {
+		t.Errorf("the cache holds %v (%v)", left, err)
+	}
+}
+
 func TestTrimRemovesOnlyUnusedCopies(t *testing.T) {
 	cache := t.TempDir()
 	used, unused := filepath.Join(cache, "used"), filepath.Join(cache, "unused")

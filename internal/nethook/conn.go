@@ -1,11 +1,8 @@
 package nethook
 
 import (
-	"maps"
 	"net"
 	"net/netip"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,22 +13,16 @@ import (
 // of its methods must pass through [Cause]. Its owner must close it.
 type Conn struct {
 	*rdmanet.Conn
-	closed chan struct{} // closed when the first Close has returned
-	first  atomic.Bool   // set by the first Close
+	closing atomic.Bool   // set by the first Close
+	closed  chan struct{} // closed when that has returned
+
+	rawReadFailed atomic.Bool // and the program has not read since
+	onDrop        func()      // called by Close if that is so; nil if c was accepted
 }
 
-// open holds the connections that are not closed yet, for CloseAll.
-var open = struct {
-	mu      sync.Mutex // guards conns
-	conns   map[*Conn]struct{}
-	exiting atomic.Bool
-}{conns: map[*Conn]struct{}{}}
-
-func newConn(inner *rdmanet.Conn) *Conn {
-	c := &Conn{Conn: inner, closed: make(chan struct{})}
-	open.mu.Lock()
-	defer open.mu.Unlock()
-	open.conns[c] = struct{}{}
+func newConn(inner *rdmanet.Conn, onDrop func()) *Conn {
+	c := &Conn{Conn: inner, closed: make(chan struct{}), onDrop: onDrop}
+	open.add(c)
 	return c
 }
 
@@ -53,41 +44,24 @@ func (c *Conn) SetKeepAliveConfig(enable bool, idle, interval time.Duration, cou
 
 // Close is [rdmanet.Conn.Close].
 func (c *Conn) Close() error {
-	if c.first.Swap(true) {
+	if c.closing.Swap(true) {
 		return net.ErrClosed
 	}
 	err := c.Conn.Close()
-	open.mu.Lock()
-	delete(open.conns, c)
-	open.mu.Unlock()
+	open.remove(c)
 	close(c.closed)
+	if c.onDrop != nil && c.rawReadFailed.Load() {
+		c.onDrop()
+	}
 	return err
 }
 
-// CloseAll closes every connection, for a process that is about to exit. A program
-// written for TCP relies on the kernel to do that, and to deliver what it has written.
-func CloseAll() {
-	open.exiting.Store(true)
-	open.mu.Lock()
-	conns := slices.Collect(maps.Keys(open.conns))
-	open.mu.Unlock()
-	for _, c := range conns {
-		go c.Close() // nobody is left to hear of a failure
-	}
-	for _, c := range conns {
-		<-c.closed
-	}
-}
-
-// Cause prepares an error of a [Conn] for the program. Once CloseAll has begun, it
-// blocks for ever on an error: the program believes that it has exited, and must not
-// go on to report that its connections were closed.
+// Cause prepares an error of a [Conn] for the program. If there is one and the process
+// is exiting, it never returns.
 func Cause(err error) error {
 	if err == nil {
 		return nil
 	}
-	if open.exiting.Load() {
-		select {}
-	}
+	open.blockIfExiting()
 	return cause(err)
 }

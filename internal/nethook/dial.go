@@ -18,9 +18,13 @@ func (h *Hooks) SelectsDial(remote netip.AddrPort) bool {
 	}
 	selected := h.only.SelectsDial(remote)
 	if !selected {
-		h.logger.Debug("dialling TCP, since only= does not select the address", zap.Stringer("address", remote))
+		h.logTCPDial(remote, "only= does not select the address")
 	}
 	return selected
+}
+
+func (h *Hooks) logTCPDial(remote netip.AddrPort, reason string) {
+	h.logger.Info("dialling TCP, since "+reason, zap.Stringer("address", remote))
 }
 
 // A Dial describes one attempt of package net to reach one address.
@@ -43,27 +47,46 @@ type connectedSocket struct{ net.Conn }
 
 // Dial connects. It returns no connection and no error if d.TCP has done that.
 func (h *Hooks) Dial(ctx context.Context, d Dial) (*Conn, error) {
-	if h.network == networkAuto && d.Options.Confined {
-		h.logger.Debug("dialling TCP, since the socket is bound to a device or has a mark", zap.Stringer("address", d.Remote))
-		return nil, d.TCP(ctx)
+	if h.network == networkAuto {
+		if reason := h.needsTCP(d); reason != "" {
+			h.logTCPDial(d.Remote, reason)
+			return nil, d.TCP(ctx)
+		}
+		// Only for auto, since verbs keeps the context for as long as the connection. d.TCP
+		// refers to the program's netFD, which would then never reach its finalizer.
+		ctx = autotcp.WithDial(ctx, d.connectSocket)
 	}
 	var dialer rdmanet.Dialer
 	if d.Local != (netip.AddrPort{}) {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(d.Local)
 	}
-	ctx = autotcp.WithDial(ctx, func(ctx context.Context) (net.Conn, error) {
-		// Package net would start to connect before it looks at ctx, and the listener would see that.
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if err := d.TCP(ctx); err != nil {
-			return nil, err
-		}
-		return connectedSocket{}, nil
-	})
-	conn, err := dialer.DialContext(ctx, h.network, d.Remote.String())
+	remote := d.Remote // for the same reason, the connection must not refer to d
+	conn, err := dialer.DialContext(ctx, h.network, remote.String())
 	if c, ok := conn.(*rdmanet.Conn); ok {
-		return newConn(c), nil
+		return newConn(c, func() { h.noteDrop(remote) }), nil
 	}
 	return nil, cause(err)
+}
+
+// needsTCP returns the reason why "auto" must not try RDMA for d, if there is one.
+func (h *Hooks) needsTCP(d Dial) string {
+	switch {
+	case d.Options.Confined:
+		return "the socket is bound to a device or has a mark"
+	case h.drops.tooMany(d.Remote):
+		return "the program needs raw reads at this address"
+	}
+	return ""
+}
+
+// connectSocket is the TCP dial of "auto".
+func (d Dial) connectSocket(ctx context.Context) (net.Conn, error) {
+	// Package net would start to connect before it looks at ctx, and the listener would see that.
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := d.TCP(ctx); err != nil {
+		return nil, err
+	}
+	return connectedSocket{}, nil
 }

@@ -2,7 +2,7 @@ package nethook
 
 import (
 	"errors"
-	"io"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -22,7 +22,7 @@ type Mode int
 const (
 	TCPAlone Mode = iota
 	TCPAndRDMA
-	RDMAAlone // or soft
+	RDMAAlone // or soft, or verbs
 )
 
 // ListenMode returns the mode of a listener on local.
@@ -35,7 +35,7 @@ func (h *Hooks) ListenMode(local netip.AddrPort) Mode {
 	needsTCPPort := h.network == networkSoft || h.network == networkVerbs
 	switch {
 	case !h.only.SelectsListen(local), mixed && needsTCPPort && !h.selectsThisHost(local.Port()):
-		h.logger.Debug("listening on TCP alone, since only= does not select the address", zap.Stringer("local", local))
+		h.logger.Info("listening on TCP alone, since only= does not select the address", zap.Stringer("local", local))
 		return TCPAlone
 	case h.network == networkAuto, mixed && !needsTCPPort:
 		return TCPAndRDMA
@@ -68,8 +68,24 @@ var ErrRetry = errors.New("the port is in use on RDMA")
 
 // An Acceptor is a listener of either package net, whose types differ.
 type Acceptor interface {
-	Accept() (io.Closer, error)
+	Accept() (Accepted, error)
 	Close() error
+}
+
+// Accepted is a connection of an [Acceptor].
+type Accepted interface {
+	SetLinger(sec int) error
+	Close() error
+}
+
+// ExplainSharedPort adds the likely cause to the error of a listener in the mode TCPAndRDMA
+// that could have its port on either one, but not on both.
+func (h *Hooks) ExplainSharedPort(err error) error {
+	if h.network == networkAuto || !errors.Is(err, syscall.EADDRINUSE) { // auto does not use iWARP
+		return err
+	}
+	return fmt.Errorf("%w: with a prefix in RDMANET's only=, a wildcard listener needs its port on both TCP and RDMA, "+
+		"which iWARP devices do not allow; select the port instead, or listen on one address", syscall.EADDRINUSE)
 }
 
 // Listen listens on RDMA. It returns no listener and no error if "auto" must make do with TCP.
@@ -158,4 +174,10 @@ func (r *rdmaListener) release() error {
 // libraryListener gives a listener of the library the shape of the program's.
 type libraryListener struct{ net.Listener }
 
-func (l libraryListener) Accept() (io.Closer, error) { return l.Listener.Accept() }
+func (l libraryListener) Accept() (Accepted, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*rdmanet.Conn), nil
+}

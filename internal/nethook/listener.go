@@ -2,7 +2,7 @@ package nethook
 
 import (
 	"cmp"
-	"io"
+	"fmt"
 	"net"
 	"os"
 	"sync/atomic"
@@ -36,25 +36,22 @@ func (l *Listener) AddTCP(tcp Acceptor) { l.tcp = startFeeder(tcp) }
 func (l *Listener) Port() uint16 { return l.rdma.key.addr.Port() }
 
 // Accept returns a [*Conn], or a connection of the TCP listener.
-func (l *Listener) Accept() (io.Closer, error) {
+func (l *Listener) Accept() (Accepted, error) {
 	passed, err := l.deadline.Begin()
 	if err != nil {
 		return nil, err
 	}
-	var fromTCP chan accepted
+	var fromTCP chan acceptResult
 	if l.tcp != nil {
 		fromTCP = l.tcp.results
 	}
 	for fromRDMA := l.rdma.results; ; {
 		select {
 		case r := <-fromTCP:
-			if r.err == nil {
-				l.logger.Info("accepted TCP, which the peer dialled", zap.Stringer("local", l.rdma.key.addr))
-			}
 			return r.conn, r.err
 		case r := <-fromRDMA:
 			if r.err == nil {
-				return newConn(r.conn.(*rdmanet.Conn)), nil
+				return newConn(r.conn.(*rdmanet.Conn), nil), nil
 			}
 			if l.tcp == nil {
 				return nil, cause(r.err)
@@ -66,6 +63,11 @@ func (l *Listener) Accept() (io.Closer, error) {
 			return nil, net.ErrClosed
 		}
 	}
+}
+
+// LogTCP records that Accept has returned a connection of the TCP listener.
+func (l *Listener) LogTCP(local, remote fmt.Stringer) {
+	l.logger.Info("accepted TCP, which the peer dialled", zap.Stringer("local", local), zap.Stringer("remote", remote))
 }
 
 // SetDeadline sets the deadline of Accept.
@@ -88,18 +90,18 @@ func (l *Listener) Close() error {
 // A feeder turns a listener into a channel, so that Accept can wait for two.
 type feeder struct {
 	from    Acceptor
-	results chan accepted
-	stop    chan struct{}
-	stopped chan struct{}
+	results chan acceptResult
+	stop    chan struct{} // closed by close
+	stopped chan struct{} // closed when run has returned
 }
 
-type accepted struct {
-	conn io.Closer
+type acceptResult struct {
+	conn Accepted
 	err  error
 }
 
 func startFeeder(from Acceptor) *feeder {
-	f := &feeder{from, make(chan accepted), make(chan struct{}), make(chan struct{})}
+	f := &feeder{from: from, results: make(chan acceptResult), stop: make(chan struct{}), stopped: make(chan struct{})}
 	go f.run()
 	return f
 }
@@ -109,10 +111,10 @@ func (f *feeder) run() {
 	for {
 		conn, err := f.from.Accept()
 		select {
-		case f.results <- accepted{conn, err}:
+		case f.results <- acceptResult{conn, err}:
 		case <-f.stop:
 			if err == nil { // reset it, as the kernel does with one that was never accepted
-				_ = conn.(interface{ SetLinger(int) error }).SetLinger(0)
+				_ = conn.SetLinger(0)
 				_ = conn.Close()
 			}
 			return

@@ -8,6 +8,7 @@ package nethook
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"sync"
 
@@ -30,6 +31,7 @@ type Hooks struct {
 	network string
 	only    settings.Selection
 	logger  *zap.Logger
+	drops   dropCounts
 }
 
 var fromEnv = sync.OnceValues(func() (*Hooks, error) {
@@ -37,7 +39,7 @@ var fromEnv = sync.OnceValues(func() (*Hooks, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Hooks{cmp.Or(s.Network, networkAuto), s.Only, cmp.Or(s.Logger(), zap.NewNop())}, nil
+	return &Hooks{network: cmp.Or(s.Network, networkAuto), only: s.Only, logger: cmp.Or(s.Logger(), zap.NewNop())}, nil
 })
 
 // FromEnv returns the hooks for this process's RDMANET, or what is wrong with that.
@@ -46,6 +48,17 @@ func FromEnv() (*Hooks, error) { return fromEnv() }
 // LogBubble records that a dial or a listen uses TCP because of testing/synctest.
 func (h *Hooks) LogBubble(op string) {
 	h.logger.Info("using TCP inside a synctest bubble", zap.String("op", op))
+}
+
+// LogFileListener records that the program has made a TCP listener from a file.
+func (h *Hooks) LogFileListener(local fmt.Stringer) {
+	h.logger.Info("listening on TCP, since the socket comes from a file", zap.Stringer("local", local))
+}
+
+// IsOwn reports whether the error of a copy is the connection's own, and not the other side's.
+func IsOwn(err error) bool {
+	_, ok := err.(*net.OpError) //nolint:errorlint // only the outermost one is the library's
+	return ok
 }
 
 // cause strips the library's *net.OpError, since the program's package net adds its own.

@@ -44,6 +44,10 @@ func (fd *netFD) finish(err error) error {
 	return nethook.Cause(err)
 }
 
+func (fd *netFD) opError(op string, err error) error {
+	return &OpError{Op: op, Net: fd.net, Source: fd.laddr, Addr: fd.raddr, Err: err}
+}
+
 // rdmaSync tells the race detector that a write happens before the read of its bytes,
 // as package syscall does for sockets.
 var rdmaSync int64
@@ -96,7 +100,7 @@ func (c *TCPConn) readFrom(r io.Reader) (int64, error) {
 		return genericReadFrom(c, r)
 	}
 	n, err := c.fd.rdma.ReadFrom(r)
-	return n, c.fd.finish(err)
+	return n, c.finishCopy("write", err)
 }
 
 //rdmago:replace
@@ -108,7 +112,15 @@ func (c *TCPConn) writeTo(w io.Writer) (int64, error) {
 		return genericWriteTo(c, w)
 	}
 	n, err := c.fd.rdma.WriteTo(w)
-	return n, c.fd.finish(err)
+	return n, c.finishCopy("read", err)
+}
+
+// finishCopy names op in an error of c's own, so that the program can tell which side failed.
+func (c *TCPConn) finishCopy(op string, err error) error {
+	if nethook.IsOwn(err) {
+		return c.fd.opError(op, c.fd.finish(err))
+	}
+	return c.fd.finish(err)
 }
 
 // spliceFrom is reached only if c uses TCP, but r may use RDMA.

@@ -116,7 +116,8 @@ func validTCPAddr(addr *TCPAddr, family int) bool {
 func addrPortIn(family int, addr *TCPAddr) netip.AddrPort {
 	ip := addr.AddrPort().Addr().Unmap()
 	if addr.isWildcard() || !ip.IsValid() {
-		if ip = netip.IPv6Unspecified(); family == syscall.AF_INET {
+		ip = netip.IPv6Unspecified()
+		if family == syscall.AF_INET {
 			ip = netip.IPv4Unspecified()
 		}
 	}

@@ -3,7 +3,7 @@ package net
 import (
 	"context"
 	"internal/poll"
-	"io"
+	"os"
 	"runtime"
 	"syscall"
 	"time"
@@ -35,21 +35,46 @@ func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto
 	case mode == nethook.RDMAAlone:
 		return sl.listenRDMAAlone(hooks, request, family, laddr)
 	}
-	if laddr.Port != 0 {
+	if laddr.Port != 0 && canBind(laddr, family, v6Only) {
 		return sl.listenRDMAFirst(ctx, hooks, request, laddr, proto)
 	}
+	return sl.listenTCPFirst(ctx, hooks, request, laddr, proto)
+}
+
+// canBind reports whether TCP's address is free. If it is not, RDMA must not listen even
+// for a moment, or it would take the clients of the server that has it, and reset them.
+func canBind(laddr *TCPAddr, family int, v6Only bool) bool {
+	addr, err := laddr.sockaddr(family)
+	if err != nil {
+		return false
+	}
+	socket, err := sysSocket(family, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer poll.CloseFunc(socket)
+	return setDefaultSockopts(socket, family, syscall.SOCK_STREAM, v6Only) == nil &&
+		setDefaultListenerSockopts(socket) == nil && syscall.Bind(socket, addr) == nil
+}
+
+// listenTCPFirst lets TCP choose the port, or decide whether the program may have it.
+func (sl *sysListener) listenTCPFirst(ctx context.Context, hooks *nethook.Hooks, request nethook.Listen, laddr *TCPAddr, proto int) (*TCPListener, error) {
 	for try := 1; ; try++ {
 		tcp, err := sl.kernelListenTCPProto(ctx, laddr, proto)
 		if err != nil {
 			return nil, err
 		}
 		request.Local = addrPortIn(tcp.fd.family, tcp.fd.laddr.(*TCPAddr))
-		request.Options, request.CanRetry = nethook.OptionsOf(tcp.fd.pfd.Sysfd), try < portTries
+		request.Options = nethook.OptionsOf(tcp.fd.pfd.Sysfd)
+		request.CanRetry = laddr.Port == 0 && try < portTries
 		l, err := hooks.Listen(request)
 		if err == nil {
 			return joinListeners(l, tcp)
 		}
 		tcp.close()
+		if try == portTries {
+			return nil, hooks.ExplainSharedPort(err)
+		}
 		if err != nethook.ErrRetry {
 			return nil, err
 		}
@@ -78,6 +103,7 @@ func (sl *sysListener) listenRDMAFirst(ctx context.Context, hooks *nethook.Hooks
 	if err != nil {
 		if l != nil {
 			_ = l.Close()
+			err = hooks.ExplainSharedPort(err)
 		}
 		return nil, err
 	}
@@ -134,28 +160,42 @@ func (ln *TCPListener) accept() (*TCPConn, error) {
 	if ln.fd.rdmaListener == nil {
 		return ln.kernelAccept()
 	}
-	accepted, err := ln.fd.rdmaListener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	conn, isRDMA := accepted.(*nethook.Conn)
-	if !isRDMA {
-		return accepted.(*TCPConn), nil
-	}
+	// As in the kernel, the descriptor comes first, so that no connection is lost for lack of one.
 	fd, err := unconnectedFD(ln.fd.family, ln.fd.net)
 	if err != nil {
-		_ = conn.SetLinger(0)
-		_ = conn.Close()
 		return nil, err
 	}
-	fd.adopt(conn)
+	accepted, err := ln.fd.rdmaListener.Accept()
+	if err != nil {
+		fd.Close()
+		return nil, err
+	}
+	if tcp, ok := accepted.(*TCPConn); ok {
+		fd.Close()
+		ln.fd.rdmaListener.LogTCP(tcp.fd.laddr, tcp.fd.raddr)
+		return tcp, nil
+	}
+	fd.adopt(accepted.(*nethook.Conn))
 	return newTCPConn(fd, ln.lc.KeepAlive, ln.lc.KeepAliveConfig, nil, nil), nil
+}
+
+// FileListener only adds a line to the log, for a server that systemd has given its socket.
+//
+//rdmago:replace
+func FileListener(f *os.File) (Listener, error) {
+	l, err := kernelFileListener(f)
+	if tcp, ok := l.(*TCPListener); ok {
+		if hooks, err := nethook.FromEnv(); err == nil {
+			hooks.LogFileListener(tcp.Addr())
+		}
+	}
+	return l, err
 }
 
 // A kernelListener is a [nethook.Acceptor].
 type kernelListener struct{ tcp *TCPListener }
 
-func (l kernelListener) Accept() (io.Closer, error) {
+func (l kernelListener) Accept() (nethook.Accepted, error) {
 	c, err := l.tcp.kernelAccept()
 	if err != nil {
 		return nil, err

@@ -1,8 +1,6 @@
 package net
 
-import (
-	"time"
-)
+import "time"
 
 // The options in this file go to the socket, which checks them and gives them back to
 // getsockopt, and then to the library. The others have no meaning there.
@@ -49,7 +47,7 @@ func (c *TCPConn) SetKeepAliveConfig(config KeepAliveConfig) error {
 
 func (c *TCPConn) finishSet(err error) error {
 	if err = c.fd.finish(err); err != nil {
-		return &OpError{Op: "set", Net: c.fd.net, Source: c.fd.laddr, Addr: c.fd.raddr, Err: err}
+		return c.fd.opError("set", err)
 	}
 	return nil
 }
@@ -62,8 +60,11 @@ func newTCPConn(fd *netFD, idle time.Duration, config KeepAliveConfig, testPreHo
 	rdma := fd.rdma
 	fd.rdma = nil // nobody else has fd yet
 	c := kernelNewTCPConn(fd, idle, config, testPreHook, testHook)
-	switch fd.rdma = rdma; {
-	case rdma == nil:
+	fd.rdma = rdma
+	if rdma == nil {
+		return c
+	}
+	switch {
 	case config.Enable:
 		_ = rdma.SetKeepAliveConfig(true, config.Idle, config.Interval, config.Count)
 	case idle != 0:

@@ -20,10 +20,18 @@ func (noDescriptorError) Error() string {
 
 func (noDescriptorError) Is(target error) bool { return target == errors.ErrUnsupported }
 
+// noDescriptor returns errNoDescriptor, or ErrClosed if fd is closed.
+func (fd *netFD) noDescriptor() error {
+	if err := fd.pfd.RawControl(func(uintptr) {}); err != nil {
+		return err
+	}
+	return errNoDescriptor
+}
+
 //rdmago:replace
 func (fd *netFD) dup() (*os.File, error) {
 	if fd.usesRDMA() {
-		return nil, errNoDescriptor
+		return nil, fd.noDescriptor()
 	}
 	return fd.kernelDup()
 }
@@ -35,7 +43,7 @@ func (fd *netFD) dup() (*os.File, error) {
 //rdmago:replace
 func (c *TCPConn) SyscallConn() (syscall.RawConn, error) {
 	if c.ok() && c.fd.rdma != nil && calledFrom("google.golang.org/grpc/internal/transport") {
-		return nil, &OpError{Op: "raw-read", Net: c.fd.net, Source: c.fd.laddr, Addr: c.fd.raddr, Err: errNoDescriptor}
+		return nil, c.fd.opError("raw-read", errNoDescriptor)
 	}
 	return c.kernelSyscallConn()
 }
@@ -50,7 +58,8 @@ func calledFrom(prefix string) bool {
 //rdmago:replace
 func (c *rawConn) Read(f func(uintptr) bool) error {
 	if c.ok() && c.fd.rdma != nil {
-		return &OpError{Op: "raw-read", Net: c.fd.net, Source: c.fd.laddr, Addr: c.fd.raddr, Err: errNoDescriptor}
+		c.fd.rdma.NoteRawRead()
+		return c.fd.opError("raw-read", c.fd.noDescriptor())
 	}
 	return c.kernelRead(f)
 }
@@ -58,7 +67,7 @@ func (c *rawConn) Read(f func(uintptr) bool) error {
 //rdmago:replace
 func (c *rawConn) Write(f func(uintptr) bool) error {
 	if c.ok() && c.fd.rdma != nil {
-		return &OpError{Op: "raw-write", Net: c.fd.net, Source: c.fd.laddr, Addr: c.fd.raddr, Err: errNoDescriptor}
+		return c.fd.opError("raw-write", c.fd.noDescriptor())
 	}
 	return c.kernelWrite(f)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/iotest"
 	"time"
 )
 
@@ -50,6 +51,16 @@ func TestErrors(t *testing.T) {
 		t.Errorf("%v is no timeout", err)
 	}
 
+	// The error of a copy says which side failed.
+	check(client.SetDeadline(time.Now()))
+	_, err = client.WriteTo(io.Discard)
+	wantOpError(t, errors.Unwrap(err), "read", os.ErrDeadlineExceeded)
+	_, err = client.ReadFrom(io.LimitReader(strings.NewReader("x"), 1))
+	wantOpError(t, errors.Unwrap(err), "write", os.ErrDeadlineExceeded)
+	if _, err = client.ReadFrom(iotest.ErrReader(io.ErrNoProgress)); errors.Unwrap(err) != io.ErrNoProgress {
+		t.Errorf("got %v, want the reader's own error", err)
+	}
+
 	check(client.SetLinger(0))
 	check(client.Close())
 	_, err = server.Read(make([]byte, 1))
@@ -58,6 +69,9 @@ func TestErrors(t *testing.T) {
 	wantOpError(t, err, "write", net.ErrClosed)
 	wantOpError(t, client.Close(), "close", net.ErrClosed)
 	wantOpError(t, client.SetKeepAlive(true), "set", net.ErrClosed)
+	_, err = client.File()
+	wantOpError(t, err, "file", net.ErrClosed)
+	wantOpError(t, rawRead(client), "raw-read", net.ErrClosed)
 }
 
 func TestOptions(t *testing.T) {
@@ -93,20 +107,11 @@ func TestDescriptors(t *testing.T) {
 
 // kernelPair returns a connection that uses TCP whatever RDMANET says.
 func kernelPair(t *testing.T) (client, server *net.TCPConn) {
-	socket := func() (int, *os.File) {
-		fd := must(syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0))
-		return fd, os.NewFile(uintptr(fd), "socket")
-	}
-	listening, listenerFile := socket()
-	defer listenerFile.Close()
-	check(syscall.Bind(listening, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	check(syscall.Listen(listening, 1))
-	l := must(net.FileListener(listenerFile))
-	defer l.Close()
+	l := kernelListener(t)
 	return connect(t, l, func(string, string) (net.Conn, error) {
-		dialling, file := socket()
+		dialling, file := kernelSocket()
 		defer file.Close()
-		check(syscall.Connect(dialling, must(syscall.Getsockname(listening))))
+		check(syscall.Connect(dialling, &syscall.SockaddrInet4{Addr: loopback, Port: l.Addr().(*net.TCPAddr).Port}))
 		return net.FileConn(file)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -114,6 +115,34 @@ func TestListenerErrors(t *testing.T) {
 	check(closed.Close())
 	_, err = net.Dial("tcp", closed.Addr().String())
 	wantOpError(t, err, "dial", syscall.ECONNREFUSED)
+}
+
+func TestAcceptWithoutADescriptorLosesNoConnection(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	client := must(net.Dial("tcp", l.Addr().String()))
+	defer client.Close()
+	must(client.Write([]byte("x")))
+	// Close returns once the peer has the byte, so the listener needs no more descriptors.
+	check(client.Close())
+
+	var limit syscall.Rlimit
+	check(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 0, Max: limit.Max}))
+	_, err := l.Accept()
+	check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	if !errors.Is(err, syscall.EMFILE) || !err.(net.Error).Temporary() {
+		t.Fatalf("got %v, want a temporary EMFILE", err)
+	}
+
+	check(l.SetDeadline(time.Now().Add(patience)))
+	server, err := l.Accept()
+	if errors.Is(err, syscall.EMFILE) { // on auto, the TCP half may have met the limit too
+		server, err = l.Accept()
+	}
+	defer must(server, err).Close()
+	if got := must(io.ReadAll(server)); string(got) != "x" {
+		t.Errorf("read %q", got)
+	}
 }
 
 func TestCancelledDialMakesNoConnection(t *testing.T) {

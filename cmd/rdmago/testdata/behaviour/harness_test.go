@@ -62,6 +62,28 @@ func listen(t *testing.T, address string) *net.TCPListener {
 	return l.(*net.TCPListener)
 }
 
+var loopback = [4]byte{127, 0, 0, 1}
+
+func kernelSocket() (int, *os.File) {
+	fd := must(syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0))
+	return fd, os.NewFile(uintptr(fd), "socket")
+}
+
+// kernelListener returns a listener that has TCP alone, whatever RDMANET says.
+func kernelListener(t *testing.T) net.Listener {
+	socket, file := kernelSocket()
+	defer file.Close()
+	check(syscall.Bind(socket, &syscall.SockaddrInet4{Addr: loopback}))
+	check(syscall.Listen(socket, 1))
+	l := must(net.FileListener(file))
+	t.Cleanup(func() { l.Close() })
+	return l
+}
+
+func rawRead(c *net.TCPConn) error {
+	return must(c.SyscallConn()).Read(func(uintptr) bool { return true })
+}
+
 // connect returns the two ends of a new connection to l, which dial makes.
 func connect(t *testing.T, l net.Listener, dial func(network, address string) (net.Conn, error)) (client, server *net.TCPConn) {
 	client = must(dial("tcp", l.Addr().String())).(*net.TCPConn)

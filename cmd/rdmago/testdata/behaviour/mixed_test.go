@@ -1,6 +1,7 @@
 package behaviour
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -30,13 +31,7 @@ func TestCaseWildcardServesTCP(t *testing.T) {
 
 // On auto, either end may be a program that has only TCP.
 func TestCaseFallback(t *testing.T) {
-	socket := must(syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0))
-	file := os.NewFile(uintptr(socket), "listener")
-	defer file.Close()
-	check(syscall.Bind(socket, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	check(syscall.Listen(socket, 1))
-	plain := must(net.FileListener(file))
-	defer plain.Close()
+	plain := kernelListener(t)
 	var calls int
 	d := net.Dialer{Control: func(string, string, syscall.RawConn) error { calls++; return nil }}
 	fellBack, _ := connect(t, plain, d.Dial)
@@ -53,7 +48,44 @@ func TestCaseFallback(t *testing.T) {
 	for _, c := range []*net.TCPConn{fellBack, bound, accepted} {
 		wantCarrier(t, "tcp", c)
 		check(must(c.File()).Close())
-		check(must(c.SyscallConn()).Read(func(uintptr) bool { return true }))
+		check(rawRead(c))
+	}
+}
+
+// A pool that checks its idle connections with a raw read drops three, and then has TCP if
+// auto allows that. A program that goes on with plain reads keeps RDMA.
+func TestCasePool(t *testing.T) {
+	pool, other := listen(t, "127.0.0.1:0"), listen(t, "127.0.0.1:0")
+	for i := range 5 {
+		c, _ := connect(t, pool, net.Dial)
+		if i >= 3 && !strings.Contains(os.Getenv("RDMANET"), "network=") {
+			wantCarrier(t, "tcp", c)
+			check(rawRead(c))
+		} else {
+			wantOpError(t, rawRead(c), "raw-read", errors.ErrUnsupported)
+		}
+		check(c.Close())
+
+		c, server := connect(t, other, net.Dial)
+		wantOpError(t, rawRead(c), "raw-read", errors.ErrUnsupported)
+		must(server.Write([]byte("x")))
+		must(c.Read(make([]byte, 1)))
+		check(c.Close())
+	}
+}
+
+// The log must show that RDMA never listened, since it would have taken the other server's clients.
+func TestCasePortOfAnotherServer(t *testing.T) {
+	_, err := net.Listen("tcp", kernelListener(t).Addr().String())
+	wantOpError(t, err, "listen", syscall.EADDRINUSE)
+}
+
+// On iWARP, only= with a prefix cannot give a wildcard listener both TCP and RDMA.
+func TestCaseSharedPort(t *testing.T) {
+	for _, address := range []string{":0", os.Getenv("ADDRESSES")} {
+		if _, err := net.Listen("tcp", address); !errors.Is(err, syscall.EADDRINUSE) || !strings.Contains(err.Error(), "iWARP") {
+			t.Errorf("got %v, want an error that names iWARP", err)
+		}
 	}
 }
 
