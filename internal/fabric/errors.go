@@ -14,6 +14,10 @@ var (
 	// whether the peer closed it or was killed.
 	ErrDisconnected error = syscall.ECONNRESET
 
+	// ErrPeerFault fails a request that the peer's device took and could not carry out,
+	// because of a fault on its own side.
+	ErrPeerFault = Failure(syscall.ECONNABORTED, "the peer's device could not carry out a request")
+
 	// ErrFlushed fails work that was outstanding when the connection ended.
 	ErrFlushed = errors.New("work request flushed")
 )

@@ -41,6 +41,11 @@ func (c *Conn) complete(done *fabric.Completion) {
 	c.stats.Completions++
 	kind := done.ID & kindMask
 	if done.Err != nil {
+		// When a process dies, Linux frees its newest objects first, so its slots may go
+		// before its queue pair. A frame that arrives in between finds no buffer.
+		if kind == idFrame && errors.Is(done.Err, fabric.ErrPeerFault) {
+			done.Err = fabric.ErrDisconnected
+		}
 		// On iWARP a failed request also closes the connection, and that event may
 		// have come first.
 		if errors.Is(c.life.cause, fabric.ErrDisconnected) && !errors.Is(done.Err, fabric.ErrFlushed) {

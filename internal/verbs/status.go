@@ -43,7 +43,7 @@ var statusErrors = map[int]error{
 	C.RN_IBV_WC_BAD_RESP_ERR:      fabric.Failure(syscall.EPROTO, "the peer's device gave a bad response"),
 	C.RN_IBV_WC_LOC_PROT_ERR:      fabric.Failure(syscall.EFAULT, "a buffer is not registered with the device"),
 	C.RN_IBV_WC_REM_INV_REQ_ERR:   fabric.Failure(syscall.ECONNABORTED, "the peer's device found a request invalid"),
-	C.RN_IBV_WC_REM_OP_ERR:        fabric.Failure(syscall.ECONNABORTED, "the peer's device could not carry out a request"),
+	C.RN_IBV_WC_REM_OP_ERR:        fabric.ErrPeerFault,
 	C.RN_IBV_WC_REM_ABORT_ERR:     fabric.Failure(syscall.ECONNABORTED, "the peer's device aborted a request"),
 }
 
