@@ -7,10 +7,12 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -177,4 +179,20 @@ func TestVerbsThroughAPortForward(t *testing.T) {
 	wantOpError(t, err, "read", syscall.ECONNRESET)
 	expect(t, bytes.NewReader(rest), pattern(1000)[500:])
 	wantOpError(t, startRead(t, client)(), "read", syscall.ECONNRESET)
+}
+
+// In a program built by rdmago, a value of the context refers to the connection.
+func TestVerbsConnectionLetsGoOfItsContext(t *testing.T) {
+	needVerbs(t)
+	type key struct{}
+	ln, value := rdma.listen(t, rdmanet.ListenConfig{}), new([64]byte)
+	held := weak.Make(value)
+	c, err := new(rdmanet.Dialer).DialContext(context.WithValue(context.Background(), key{}, value), "verbs", ln.Addr().String())
+	keep(t, c, err)
+	eventually(t, func() error {
+		if runtime.GC(); held.Value() != nil {
+			return errors.New("the context is still reachable")
+		}
+		return nil
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -201,12 +202,24 @@ func (e *pathError) Unwrap() []error {
 type dialer struct {
 	endpoint
 	transport *Transport
+
+	// interrupt ends the waits of Handshake. It is nil afterwards, since it refers to the
+	// dial's context, whose values may in turn keep the connection from the collector.
+	interrupt atomic.Pointer[context.CancelCauseFunc]
 }
 
 func (d *dialer) Handshake(ctx context.Context, hello []byte, down func(error)) ([]byte, error) {
 	alive, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	if err := d.ReportTo(func(err error) { down(err); end(err) }); err != nil {
+	d.interrupt.Store(&end)
+	defer d.interrupt.Store(nil)
+	err := d.ReportTo(func(err error) {
+		down(err)
+		if end := d.interrupt.Load(); end != nil {
+			(*end)(err)
+		}
+	})
+	if err != nil {
 		return nil, err
 	}
 	m, err := ask(ctx, d.conn, message{kind: kindRequest, target: d.path.remote, side: d.own, data: withoutLoopback(hello)}, stepTimeout)
