@@ -39,5 +39,6 @@
 // # Beyond streams
 //
 // [MessageConn] sends whole messages. [Region], [Remote] and [Batch] read,
-// write and lock a peer's memory without its CPU.
+// write and lock a peer's memory without its CPU. [RegionOf] wraps memory that
+// the program already has, and [Conn.WriteRegion] sends it with no copy.
 package rdmanet
