@@ -52,15 +52,13 @@ func (h *Hooks) Dial(ctx context.Context, d Dial) (*Conn, error) {
 			h.logTCPDial(d.Remote, reason)
 			return nil, d.TCP(ctx)
 		}
-		// Only for auto, since verbs keeps the context for as long as the connection. d.TCP
-		// refers to the program's netFD, which would then never reach its finalizer.
 		ctx = autotcp.WithDial(ctx, d.connectSocket)
 	}
 	var dialer rdmanet.Dialer
 	if d.Local != (netip.AddrPort{}) {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(d.Local)
 	}
-	remote := d.Remote // for the same reason, the connection must not refer to d
+	remote := d.Remote // d refers to the program's netFD, which the connection must not keep from its finalizer
 	conn, err := dialer.DialContext(ctx, h.network, remote.String())
 	if c, ok := conn.(*rdmanet.Conn); ok {
 		return newConn(c, func() { h.noteDrop(remote) }), nil
