@@ -117,7 +117,9 @@ func TestGreetingOfALaterVersionIsUnderstood(t *testing.T) {
 
 func FuzzMessage(f *testing.F) {
 	for _, m := range everyKind {
-		f.Add(m.marshal())
+		if len(m.addrs) < maxAddresses { // the fuzzer would spend its time making that one shorter
+			f.Add(m.marshal())
+		}
 	}
 	f.Add(message{kind: kindFailure, text: "\x1b[2J\xc2\x9b"}.marshal())
 	f.Add(message{kind: kindPorts, addrs: []address{ibAddress("\x1b[2J", 1, 1)}}.marshal())
