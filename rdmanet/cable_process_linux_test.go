@@ -90,23 +90,6 @@ func onVerbsCable(t *testing.T) *cable {
 	return onCable(t)
 }
 
-func TestCableDialOverACutFabricNamesBothPorts(t *testing.T) {
-	c := onVerbsCable(t)
-	if c.listens {
-		listen(t, rdmanet.ListenConfig{}, "verbs", c.address(""))
-	}
-	if c.damage("loss 100%"); c.listens {
-		return
-	}
-	d := rdmanet.Dialer{Config: rdmanet.Config{AckTimeout: 50 * time.Millisecond}}
-	_, err := d.Dial("verbs", c.address(c.peerIP))
-	wantErr(t, err, syscall.EHOSTUNREACH)
-	want := "between this host's rxe0/1 (RoCE v2, " + os.Getenv("SELF") + ") and the peer's rxe0/1 (RoCE v2, " + c.peer + ")"
-	if t.Log(err); !strings.Contains(err.Error(), want) {
-		t.Errorf("that lacks %q", want)
-	}
-}
-
 // Each guest gets a second device, on the cable over which they meet.
 func TestCableSpreadsOverDevices(t *testing.T) {
 	c := onVerbsCable(t)
@@ -125,5 +108,23 @@ func TestCableSpreadsOverDevices(t *testing.T) {
 	conn := c.connect(rdmanet.Config{Device: "rxe1:1"})
 	if c.swap(conn, 10_000); rdmanet.InfoOf(conn).Device != "rxe1" {
 		t.Errorf("Config.Device gave %+v", rdmanet.InfoOf(conn))
+	}
+}
+
+// This test comes last, since later dials of the process avoid the paths that have failed in it.
+func TestCableDialOverACutFabricNamesBothPorts(t *testing.T) {
+	c := onVerbsCable(t)
+	if c.listens {
+		listen(t, rdmanet.ListenConfig{}, "verbs", c.address(""))
+	}
+	if c.damage("loss 100%"); c.listens {
+		return
+	}
+	d := rdmanet.Dialer{Config: rdmanet.Config{AckTimeout: 50 * time.Millisecond}}
+	_, err := d.Dial("verbs", c.address(c.peerIP))
+	wantErr(t, err, syscall.EHOSTUNREACH)
+	want := "between this host's rxe0/1 (RoCE v2, " + os.Getenv("SELF") + ") and the peer's rxe0/1 (RoCE v2, " + c.peer + ")"
+	if t.Log(err); !strings.Contains(err.Error(), want) {
+		t.Errorf("that lacks %q", want)
 	}
 }
