@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"syscall"
 )
 
 func (h *host) routeError(remote netip.Addr) error {
@@ -28,7 +29,7 @@ func (h *host) bindError(local netip.Addr) error {
 	switch {
 	case err != nil || local.IsUnspecified() || local.IsLoopback():
 	case name == "":
-		return failed(fmt.Sprintf("%s is not an address of this host", local), advice)
+		return failed(fmt.Sprintf("%s is not an address of this host", local), advice).causedBy(syscall.EADDRNOTAVAIL)
 	default:
 		if f := e.checkInterface(name, fmt.Sprintf("%s is on", local), advice); f.Failed {
 			return f

@@ -163,6 +163,9 @@ func TestRouteAndBindErrors(t *testing.T) {
 
 	f.iface, f.routeErr = "", syscall.ENETUNREACH
 	wantUnavailable(t, h.bindError(somePeer), "not an address of this host")
+	if err := h.bindError(somePeer); !errors.Is(err, syscall.EADDRNOTAVAIL) {
+		t.Errorf("%v does not match EADDRNOTAVAIL", err)
+	}
 	wantUnavailable(t, h.routeError(somePeer), "no route to 198.51.100.7")
 	if err := h.routeError(somePeer); !errors.Is(err, syscall.ENETUNREACH) {
 		t.Errorf("%v does not match ENETUNREACH", err)
