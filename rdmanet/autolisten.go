@@ -19,12 +19,49 @@ import (
 // portTries is how many of TCP's free ports are tried for one that RDMA has free too.
 const portTries = 8
 
+// refusalsSettle is how long after RDMA a listener opens TCP. A dial that RDMA has
+// just refused tries TCP within that time, and is refused there too.
+const refusalsSettle = 20 * time.Millisecond
+
 // listenAuto listens on TCP, and on RDMA too if it can.
 func (lc *ListenConfig) listenAuto(ctx context.Context, t target) (net.Listener, error) {
 	addr, err := t.listenAddr(ctx)
 	if err != nil {
 		return nil, opError("listen", t.network, nil, nil, err)
 	}
+	if addr.Port() != 0 && tcpPortIsFree(ctx, t.tcp(), addr) {
+		return lc.listenRDMAFirst(ctx, t, addr)
+	}
+	return lc.listenTCPFirst(ctx, t, addr)
+}
+
+// listenRDMAFirst is for a port that clients may be dialling already, as when a
+// server restarts. One that found only TCP open would stay on TCP.
+func (lc *ListenConfig) listenRDMAFirst(ctx context.Context, t target, addr netip.AddrPort) (net.Listener, error) {
+	rdma, rdmaErr := lc.listenEngine(t, addr)
+	if rdmaErr == nil {
+		time.Sleep(refusalsSettle)
+	}
+	tcp, err := lc.netConfig().Listen(ctx, t.tcp(), t.hostport)
+	switch {
+	case err != nil:
+		if rdmaErr == nil {
+			_ = rdma.Close() // err is the one to report
+		}
+		return nil, err
+	case rdmaErr != nil:
+		return lc.tcpAlone(tcp, rdmaErr), nil
+	}
+	return closeWhenDropped(newAutoListener(tcp, rdma)), nil
+}
+
+func (lc *ListenConfig) tcpAlone(tcp net.Listener, reason error) net.Listener {
+	lc.logger().Warn("listening on TCP alone", zap.Stringer("local", tcp.Addr()), zap.Error(reason))
+	return tcp
+}
+
+// listenTCPFirst lets TCP choose the port, or report that it is taken.
+func (lc *ListenConfig) listenTCPFirst(ctx context.Context, t target, addr netip.AddrPort) (net.Listener, error) {
 	for try := 1; ; try++ {
 		tcp, err := lc.netConfig().Listen(ctx, t.tcp(), t.hostport)
 		if err != nil {
@@ -37,8 +74,7 @@ func (lc *ListenConfig) listenAuto(ctx context.Context, t target) (net.Listener,
 		case errors.Is(err, syscall.EADDRINUSE) && addr.Port() == 0 && try < portTries:
 			_ = tcp.Close() // it has had no connection
 		default:
-			lc.logger().Warn("listening on TCP alone", zap.Stringer("local", tcp.Addr()), zap.Error(err))
-			return tcp, nil
+			return lc.tcpAlone(tcp, err), nil
 		}
 	}
 }
