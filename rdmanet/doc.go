@@ -7,7 +7,8 @@
 // # Networks
 //
 // "rdma" uses an RDMA device, through rdma_cm, and never falls back. It needs
-// Linux, cgo and, at run time only, librdmacm and libibverbs.
+// Linux, cgo and, at run time only, librdmacm and libibverbs. docs/glossary.md
+// explains these words.
 //
 // "verbs" uses an InfiniBand or RoCE device without rdma_cm, for a fabric that has
 // no IP addresses or is not the network of the host names. The two ends meet over
@@ -25,20 +26,18 @@
 //
 // # Environment
 //
-// The variable RDMANET gives an operator the options of [Config], as in
+// The variable RDMANET sets the defaults of [Config] without a rebuild, as in
 // RDMANET=keepalive=5s,log=info. It is read once. If it is malformed, every Dial
 // and Listen fails with an error that names the fault. See docs/tuning.md.
 //
 // # Security
 //
-// RDMA traffic passes by iptables and Kubernetes NetworkPolicy, and is not
-// encrypted: use crypto/tls on top. InfiniBand and RoCE have a port space of
-// their own, in which any local user can take the number of a TCP service and
-// so receive the connections of "auto" dialers.
+// RDMA traffic bypasses the host's firewall and is not encrypted, so read the
+// security model in docs/reliability.md before you deploy it.
 //
 // # Beyond streams
 //
 // [MessageConn] sends whole messages. [Region], [Remote] and [Batch] read,
-// write and lock a peer's memory without its CPU. [RegionOf] wraps memory that
-// the program already has, and [Conn.WriteRegion] sends it with no copy.
+// write and atomically update a peer's memory without its CPU. [RegionOf] wraps
+// memory that the program already has, and [Conn.WriteRegion] sends it with no copy.
 package rdmanet
