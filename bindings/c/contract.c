@@ -67,6 +67,9 @@ static void test_arguments(void) {
 	EXPECT(rdmanet_device(conn, NULL, 99), -EFAULT);
 	EXPECT(rdmanet_notify(conn, RDMANET_READABLE, NULL, NULL), -EFAULT);
 	EXPECT(rdmanet_notify(conn, RDMANET_READABLE | RDMANET_WRITABLE, post, NULL), -EINVAL);
+	EXPECT(rdmanet_wait(conn, 0, -1), -EINVAL);
+	EXPECT(rdmanet_wait(conn, RDMANET_WRITABLE, -1), 0);
+	EXPECT(rdmanet_wait(conn, RDMANET_READABLE, 1), -ETIMEDOUT);
 	EXPECT(rdmanet_read(conn, NULL, 0, -1), 0);
 	EXPECT(rdmanet_write(conn, NULL, 0, -1), 0);
 	EXPECT(rdmanet_read(conn, buf, SIZE_MAX, -1), -EINVAL);
@@ -123,7 +126,7 @@ static void test_fork(void) {
 			rdmanet_read(conn, buf, 1, -1), rdmanet_write(conn, buf, 1, -1), rdmanet_close_write(conn), rdmanet_close(conn),
 			rdmanet_finish_closes(-1), rdmanet_fd(conn), rdmanet_notify(conn, RDMANET_READABLE, post, NULL),
 			rdmanet_local_address(conn, buf, sizeof buf), rdmanet_remote_address(conn, buf, sizeof buf),
-			rdmanet_available(), rdmanet_device(conn, buf, sizeof buf), rdmanet_rate(conn),
+			rdmanet_available(), rdmanet_device(conn, buf, sizeof buf), rdmanet_rate(conn), rdmanet_wait(conn, RDMANET_READABLE, -1),
 		};
 		for (size_t i = 0; i < sizeof results / sizeof *results; i++) EXPECT(results[i], -ENOTRECOVERABLE);
 		REQUIRE(strstr(rdmanet_last_error(), "fork"));
@@ -152,13 +155,35 @@ static void test_signals(void) {
 	usleep(20000);
 	EXPECT(sigwaitinfo(&term, NULL), SIGTERM);
 
-	// This handler comes after the dial, and lacks SA_ONSTACK.
+	// Nor may it go to a thread that runs a callback.
+	sem_t called;
+	sem_init(&called, 0, 0);
 	int conn = dial(echo);
+	kill(getpid(), SIGTERM);
+	EXPECT(rdmanet_notify(conn, RDMANET_WRITABLE, post, &called), 0);
+	EXPECT(sem_wait(&called), 0);
+	EXPECT(sigwaitinfo(&term, NULL), SIGTERM);
+
+	// This handler comes after the dial, and lacks SA_ONSTACK.
 	signal(SIGALRM, use_much_stack);
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
 	while (alarms < 1000) round_trip(conn);
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 	EXPECT(rdmanet_close(conn), 0);
+}
+
+// This runs in a child, where no read or write has made Go's stack grow.
+static void ask_under_signals(void) {
+	char buf[RDMANET_NAME_MAX];
+	EXPECT(rdmanet_fd(1), -EBADF);
+	signal(SIGALRM, use_much_stack);
+	setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
+	while (alarms < 1000) {
+		EXPECT(rdmanet_close_write(1), -EBADF);
+		EXPECT(rdmanet_local_address(1, buf, sizeof buf), -EBADF);
+		EXPECT(rdmanet_rate(1), -EBADF);
+		EXPECT(strcmp(rdmanet_last_error(), "handle 1 is not open"), 0);
+	}
 }
 
 static int listen_anywhere(char address[RDMANET_NAME_MAX]) {
@@ -228,6 +253,7 @@ int main(int argc, char **argv) {
 	if (strcmp(argv[1], "write") == 0) write_close_exit(argv[2]);
 	else if (strcmp(argv[1], "setting") == 0) dial_without_scheme(argv[2]);
 	else if (strcmp(argv[1], "bad-setting") == 0) dial_with_bad_setting(argv[2]);
+	else if (strcmp(argv[1], "ask") == 0) ask_under_signals();
 	else {
 		test_arguments();
 		test_threads();
@@ -237,6 +263,7 @@ int main(int argc, char **argv) {
 		test_exit();
 		EXPECT(exit_code(spawn("setting", echo)), 0);
 		EXPECT(exit_code(spawn("bad-setting", echo)), 0);
+		EXPECT(exit_code(spawn("ask", echo)), 0);
 		test_signals();
 	}
 	return 0;

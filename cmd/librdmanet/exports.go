@@ -70,10 +70,21 @@ func prepare() {
 	C.process_adapt_handlers()
 }
 
+func direction(writable C.bool) pollable.Direction {
+	if writable {
+		return pollable.Write
+	}
+	return pollable.Read
+}
+
+// Each of the following does all its work inside withHeadroom.
+
 //export goDial
 func goDial(address *C.char, timeout C.int) C.int64_t {
-	prepare()
-	return withHeadroom(func() C.int64_t { return result(table.Dial(C.GoString(address), milliseconds(timeout))) })
+	return withHeadroom(func() C.int64_t {
+		prepare()
+		return result(table.Dial(C.GoString(address), milliseconds(timeout)))
+	})
 }
 
 //export goFinishDial
@@ -83,8 +94,10 @@ func goFinishDial(id, timeout C.int) C.int64_t {
 
 //export goListen
 func goListen(address *C.char) C.int64_t {
-	prepare()
-	return result(table.Listen(C.GoString(address)))
+	return withHeadroom(func() C.int64_t {
+		prepare()
+		return result(table.Listen(C.GoString(address)))
+	})
 }
 
 //export goAccept
@@ -107,7 +120,9 @@ func goWrite(id C.int, buf unsafe.Pointer, n C.size_t, timeout C.int) C.int64_t 
 }
 
 //export goCloseWrite
-func goCloseWrite(id C.int) C.int64_t { return result(0, table.CloseWrite(handle.ID(id))) }
+func goCloseWrite(id C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(0, table.CloseWrite(handle.ID(id))) })
+}
 
 //export goClose
 func goClose(id C.int) C.int64_t {
@@ -115,42 +130,60 @@ func goClose(id C.int) C.int64_t {
 }
 
 //export goDescriptor
-func goDescriptor(id C.int) C.int64_t { return result(table.Descriptor(handle.ID(id))) }
+func goDescriptor(id C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(table.Descriptor(handle.ID(id))) })
+}
 
 // goNotify takes arg as a number, because Go must not see a pointer that is really one.
 //
 //export goNotify
-func goNotify(id C.int, writable C.bool, callback unsafe.Pointer, arg C.uintptr_t) C.int64_t {
-	direction := pollable.Read
-	if writable {
-		direction = pollable.Write
-	}
-	return result(0, table.Notify(handle.ID(id), direction, func() { C.thread_run_callback((*[0]byte)(callback), arg) }))
+func goNotify(id C.int, writable C.bool, callback unsafe.Pointer, arg C.uintptr_t, blocked C.uint64_t) C.int64_t {
+	return withHeadroom(func() C.int64_t {
+		run := func() { C.thread_run_callback((*[0]byte)(callback), arg, blocked) }
+		return result(0, table.Notify(handle.ID(id), direction(writable), run))
+	})
+}
+
+//export goWait
+func goWait(id C.int, writable C.bool, timeout C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t {
+		return result(0, table.Wait(handle.ID(id), direction(writable), milliseconds(timeout)))
+	})
 }
 
 //export goLocalAddress
 func goLocalAddress(id C.int, buf *C.char, size C.size_t) C.int64_t {
-	address, err := table.LocalAddress(handle.ID(id))
-	return store(buf, size, address, err)
+	return withHeadroom(func() C.int64_t {
+		address, err := table.LocalAddress(handle.ID(id))
+		return store(buf, size, address, err)
+	})
 }
 
 //export goRemoteAddress
 func goRemoteAddress(id C.int, buf *C.char, size C.size_t) C.int64_t {
-	address, err := table.RemoteAddress(handle.ID(id))
-	return store(buf, size, address, err)
+	return withHeadroom(func() C.int64_t {
+		address, err := table.RemoteAddress(handle.ID(id))
+		return store(buf, size, address, err)
+	})
 }
 
 //export goAvailable
-func goAvailable() C.int64_t { return result(0, rdmanet.Available()) }
+func goAvailable() C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(0, rdmanet.Available()) })
+}
 
 //export goDevice
 func goDevice(id C.int, buf *C.char, size C.size_t) C.int64_t {
-	link, err := table.Link(handle.ID(id))
-	return store(buf, size, link.Device, err)
+	return withHeadroom(func() C.int64_t {
+		link, err := table.Link(handle.ID(id))
+		return store(buf, size, link.Device, err)
+	})
 }
 
 //export goRate
 func goRate(id C.int) C.int64_t {
-	link, err := table.Link(handle.ID(id))
-	return result(link.Rate, err)
+	return withHeadroom(func() C.int64_t {
+		link, err := table.Link(handle.ID(id))
+		return result(link.Rate, err)
+	})
 }

@@ -19,8 +19,11 @@ const char *process_settings(void);
 void thread_enter_go(void);
 int64_t thread_leave_go(int64_t result);
 
-// Runs a callback of the program's on one of Go's threads.
-void thread_run_callback(void (*callback)(void *), uintptr_t arg);
+// Returns the signals that this thread blocks, with the lowest bit for signal 1.
+uint64_t thread_blocked_signals(void);
+
+// Runs a callback of the program's on one of Go's threads, with those signals blocked.
+void thread_run_callback(void (*callback)(void *), uintptr_t arg, uint64_t blocked);
 
 // Keeps message, which is from malloc or NULL, as this thread's, and frees the one before.
 void thread_set_message(char *message);

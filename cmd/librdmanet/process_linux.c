@@ -98,10 +98,26 @@ int64_t thread_leave_go(int64_t result) {
 	return result;
 }
 
-// The callback gets the program's signal mask, since any thread that it starts inherits that.
-void thread_run_callback(void (*callback)(void *), uintptr_t arg) {
+// The kernel's mask has 64 bits, and is the start of a sigset_t.
+union mask {
+	sigset_t set;
+	uint64_t bits;
+};
+
+uint64_t thread_blocked_signals(void) {
+	union mask mask;
+	pthread_sigmask(SIG_BLOCK, NULL, &mask.set);
+	return mask.bits;
+}
+
+// The callback gets the mask of the thread that asked for it. Go's mask would pass to any thread
+// that it starts, and the loader's would let in a signal that main has blocked for sigwait.
+void thread_run_callback(void (*callback)(void *), uintptr_t arg, uint64_t blocked) {
+	union mask mask;
+	sigemptyset(&mask.set);
+	mask.bits = blocked;
 	sigset_t go_mask;
-	pthread_sigmask(SIG_SETMASK, &loader_mask, &go_mask);
+	pthread_sigmask(SIG_SETMASK, &mask.set, &go_mask);
 	callback((void *)arg);
 	pthread_sigmask(SIG_SETMASK, &go_mask, NULL);
 }

@@ -20,7 +20,12 @@ void thread_enter_go(void) {}
 
 int64_t thread_leave_go(int64_t result) { return result; }
 
-void thread_run_callback(void (*callback)(void *), uintptr_t arg) { callback((void *)arg); }
+uint64_t thread_blocked_signals(void) { return 0; }
+
+void thread_run_callback(void (*callback)(void *), uintptr_t arg, uint64_t blocked) {
+	(void)blocked;
+	callback((void *)arg);
+}
 
 void thread_set_message(char *message) {
 	char *before = FlsGetValue(message_slot);

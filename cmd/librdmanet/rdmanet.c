@@ -33,6 +33,11 @@ static int check_buffer(const void *buf, size_t n) {
 	return check_pointer(n == 0 ? "" : buf);
 }
 
+static int check_event(int event) {
+	if (event == RDMANET_READABLE || event == RDMANET_WRITABLE) return 0;
+	return fail(EINVAL, "the event must be either RDMANET_READABLE or RDMANET_WRITABLE");
+}
+
 int rdmanet_dial(const char *address, int timeout_ms) { return check_pointer(address) ?: IN_GO(goDial((char *)address, timeout_ms)); }
 
 int rdmanet_finish_dial(int conn, int timeout_ms) { return IN_GO(goFinishDial(conn, timeout_ms)); }
@@ -65,9 +70,13 @@ int rdmanet_finish_closes(int timeout_ms) {
 int rdmanet_fd(int handle) { return IN_GO(goDescriptor(handle)); }
 
 int rdmanet_notify(int handle, int event, void (*callback)(void *), void *arg) {
-	if (event != RDMANET_READABLE && event != RDMANET_WRITABLE)
-		return fail(EINVAL, "the event must be either RDMANET_READABLE or RDMANET_WRITABLE");
-	return check_pointer((void *)callback) ?: IN_GO(goNotify(handle, event == RDMANET_WRITABLE, (void *)callback, (uintptr_t)arg));
+	uint64_t blocked = thread_blocked_signals(); // before IN_GO adds to them
+	return check_event(event) ?: check_pointer((void *)callback) ?:
+		IN_GO(goNotify(handle, event == RDMANET_WRITABLE, (void *)callback, (uintptr_t)arg, blocked));
+}
+
+int rdmanet_wait(int handle, int event, int timeout_ms) {
+	return check_event(event) ?: IN_GO(goWait(handle, event == RDMANET_WRITABLE, timeout_ms));
 }
 
 int rdmanet_local_address(int handle, char *buf, size_t size) { return check_pointer(buf) ?: IN_GO(goLocalAddress(handle, buf, size)); }

@@ -133,10 +133,17 @@ enum { RDMANET_READABLE = 1, RDMANET_WRITABLE = 2 };
  * rdmanet_fd, or has been closed. event is one of the two. If this fails, no call comes.
  *
  * Callbacks run one at a time on a thread of the library's, perhaps before this returns or
- * after rdmanet_close has. They may call the library, but must not wait. On Windows, one
- * would call SetEvent or PostQueuedCompletionStatus.
+ * after rdmanet_close has, with the signal mask of the thread that called this. They may call
+ * the library, but must not wait. On Windows, one would call SetEvent or
+ * PostQueuedCompletionStatus.
  */
 int rdmanet_notify(int handle, int event, void (*callback)(void *arg), void *arg);
+
+/*
+ * Waits until the handle is readable or writable as for rdmanet_fd, and returns 0. event is one
+ * of the two. It takes no bytes and no connection, so a caller that is interrupted loses nothing.
+ */
+int rdmanet_wait(int handle, int event, int timeout_ms);
 
 /* Room for any address or device name, with its final zero. */
 #define RDMANET_NAME_MAX 128

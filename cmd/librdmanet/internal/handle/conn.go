@@ -128,7 +128,6 @@ func (c *conn) write(p []byte, timeout time.Duration) (int, error) {
 
 // wrap gives the cause of a call's failure its context.
 func (c *conn) wrap(op string, err error, timeout time.Duration) error {
-
 	switch {
 	case err == nil:
 		return nil

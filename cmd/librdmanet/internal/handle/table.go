@@ -227,3 +227,16 @@ func (t *Table) Notify(id ID, d pollable.Direction, f func()) error {
 	}
 	return o.watcher().notify(d, f)
 }
+
+// Wait returns once the handle is ready in direction d.
+func (t *Table) Wait(id ID, d pollable.Direction, timeout time.Duration) error {
+	o, err := t.object(id)
+	if err != nil {
+		return err
+	}
+	if !startLimit(timeout).await(o.watcher().whenReady(d)) {
+		return notReady("wait", timeout)
+	}
+	_, err = t.object(id) // Close ends the wait too
+	return err
+}

@@ -86,6 +86,29 @@ func TestEachCallHasItsOwnTimeout(t *testing.T) {
 	})
 }
 
+func TestWaitTakesNothing(t *testing.T) {
+	onEachNetwork(t, func(f *fixture) {
+		l, address := f.listen()
+		f.expect(f.Wait(l, pollable.Read, brief), syscall.ETIMEDOUT)
+		client := must(f.Dial(address, forever))
+		f.expect(f.Wait(l, pollable.Read, forever))
+		server := must(f.Accept(l, 0))
+
+		f.expect(f.Wait(client, pollable.Write, forever))
+		f.expect(f.Wait(client, pollable.Read, 0), syscall.EAGAIN)
+		if must(f.conn(client)).closesInBackground() {
+			f.Error("after Wait, Close would no longer wait")
+		}
+		must(f.Write(server, []byte("x"), forever))
+		f.expect(f.Wait(client, pollable.Read, forever))
+		f.expect(f.Wait(client, pollable.Read, 0))
+		f.expect(errOf(f.Read(client, make([]byte, 1), 0)))
+
+		time.AfterFunc(brief, func() { _ = f.Close(server) })
+		f.expect(f.Wait(server, pollable.Read, forever), syscall.EBADF)
+	})
+}
+
 func TestWritesStayInOnePiece(t *testing.T) {
 	onEachNetwork(t, func(f *fixture) {
 		const writers, size = 4, 3 << 20
@@ -132,7 +155,8 @@ func TestWrongHandles(t *testing.T) {
 			for _, err := range []error{
 				errOf(f.Read(id, nil, forever)), errOf(f.Write(id, nil, forever)), errOf(f.Accept(id, forever)),
 				errOf(f.LocalAddress(id)), errOf(f.RemoteAddress(id)), errOf(f.Descriptor(id)), errOf(f.Link(id)),
-				f.FinishDial(id, forever), f.CloseWrite(id), f.Notify(id, pollable.Read, nil), f.Close(id),
+				f.FinishDial(id, forever), f.CloseWrite(id), f.Notify(id, pollable.Read, nil),
+				f.Wait(id, pollable.Read, forever), f.Close(id),
 			} {
 				f.expect(err, syscall.EBADF)
 			}

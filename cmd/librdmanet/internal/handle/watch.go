@@ -8,8 +8,8 @@ import (
 )
 
 // A watch passes a handle's readiness on to the program's event loop, through a
-// descriptor or through callbacks. While a direction that is of interest is not ready,
-// one goroutine waits for it.
+// descriptor or through callbacks, and to calls of Wait. While a direction that is of
+// interest is not ready, one goroutine waits for it.
 type watch struct {
 	source pollable.Source
 	queue  *callbackQueue
@@ -18,7 +18,8 @@ type watch struct {
 	mu        sync.Mutex // guards the rest, and is taken before the source's locks
 	fd        *descriptor
 	callbacks [pollable.Directions][]func()
-	awaited   [pollable.Directions]bool // by a goroutine, which will call update
+	waits     [pollable.Directions]chan struct{} // nil, or what whenReady has returned
+	awaited   [pollable.Directions]bool          // by a goroutine, which will call update
 	closed    bool
 }
 
@@ -55,6 +56,19 @@ func (w *watch) notify(d pollable.Direction, f func()) error {
 	return nil
 }
 
+// whenReady returns a channel that is closed once d is ready or the handle is closed.
+// Callers share it, so those that give up leave nothing behind.
+func (w *watch) whenReady(d pollable.Direction) <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.waits[d] == nil {
+		w.waits[d] = make(chan struct{})
+	}
+	ready := w.waits[d]
+	w.update(d)
+	return ready
+}
+
 // used is called after each read, write or accept. exhausted says that the call got less
 // than it asked for. An edge-triggered loop then waits for the next edge, so there must
 // be one even if the source has become ready again since.
@@ -75,10 +89,10 @@ func (w *watch) used(d pollable.Direction, exhausted bool) {
 
 // update tells the program whether d is ready, and if not, sees that it is awaited.
 func (w *watch) update(d pollable.Direction) {
-	if w.fd == nil && len(w.callbacks[d]) == 0 {
+	if w.fd == nil && len(w.callbacks[d]) == 0 && w.waits[d] == nil {
 		return
 	}
-	ready := w.source.Ready(d)
+	ready := w.closed || w.source.Ready(d)
 	if w.fd != nil {
 		w.fd.set(d, ready)
 	}
@@ -102,6 +116,10 @@ func (w *watch) fire(d pollable.Direction) {
 	if len(w.callbacks[d]) > 0 {
 		w.queue.add(w.callbacks[d])
 		w.callbacks[d] = nil
+	}
+	if w.waits[d] != nil {
+		close(w.waits[d])
+		w.waits[d] = nil
 	}
 }
 
