@@ -25,6 +25,7 @@ __all__ = ["Socket", "available", "device", "dial", "listen", "open_connection",
 _Bytes = Union[bytes, bytearray, memoryview]
 _HOST = 0  # RDMANET_HOST
 _NAME_MAX = 128  # RDMANET_NAME_MAX
+_READABLE = 1  # RDMANET_READABLE
 _SLICE = 0.1  # Python handles signals only between calls, so no call waits more seconds than this
 _MAX_COPY = 1 << 18  # the most that one send copies of a read-only view
 
@@ -58,6 +59,15 @@ def _encode(address: str) -> bytes:
     if "\0" in address:
         raise ValueError("the address contains a null character")
     return address.encode()
+
+
+def _start_of(view: memoryview) -> int:
+    """Returns the address of a writable view's bytes, which stay there until it is released.
+
+    Callers release it with a with statement. Otherwise an exception's traceback would keep it, and
+    the handler could not resize the bytearray, as asyncio's does.
+    """
+    return ctypes.addressof(ctypes.c_char.from_buffer(view)) if view else 0
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
@@ -98,11 +108,21 @@ class Socket:
             if result != -errno.ETIMEDOUT or time.monotonic() >= deadline:
                 return _check(result)
 
+    def _take(self, function: Callable[..., int], *args: object) -> int:
+        """Is _call for a read or an accept, whose result would be lost if a signal's handler raised.
+
+        So all but the first millisecond of waiting is done by a call that takes nothing.
+        """
+        deadline, timeout = self._deadline(), 0 if self._timeout == 0 else 1
+        while (result := function(self._handle, *args, timeout)) == -errno.ETIMEDOUT:
+            self._call(deadline, _lib().rdmanet_wait, _READABLE)
+        return _check(result)
+
     def listen(self, backlog: int = 0) -> None:
         """Does nothing, since a listener already listens. asyncio calls it."""
 
     def accept(self) -> tuple[Socket, tuple[str, int]]:
-        conn = Socket(self._call(self._deadline(), _lib().rdmanet_accept))
+        conn = Socket(self._take(_lib().rdmanet_accept))
         return conn, conn.getpeername()
 
     def recv(self, size: int) -> bytes:
@@ -110,26 +130,30 @@ class Socket:
         return bytes(memoryview(buffer)[: self.recv_into(buffer)])
 
     def recv_into(self, buffer: bytearray | memoryview, size: int = 0) -> int:
-        size = size or memoryview(buffer).nbytes
-        return self._call(self._deadline(), _lib().rdmanet_read, (ctypes.c_char * size).from_buffer(buffer), size)
+        with memoryview(buffer).cast("B") as view:
+            if not 0 <= size <= len(view):
+                raise ValueError("the size is negative, or larger than the buffer")
+            return self._take(_lib().rdmanet_read, _start_of(view), size or len(view))
 
-    def _send(self, deadline: float, view: memoryview) -> int:
+    def _send(self, deadline: float, view: memoryview, start: int) -> int:
         if view.readonly:  # ctypes cannot point to such a buffer
-            view = memoryview(bytearray(view[:_MAX_COPY]))
-        return self._call(deadline, _lib().rdmanet_write, (ctypes.c_char * len(view)).from_buffer(view), len(view))
+            view, start = memoryview(bytearray(view[start : start + _MAX_COPY])), 0
+        return self._call(deadline, _lib().rdmanet_write, _start_of(view) + start, len(view) - start)
 
     def send(self, data: _Bytes) -> int:
-        return self._send(self._deadline(), memoryview(data).cast("B"))
+        with memoryview(data).cast("B") as view:
+            return self._send(self._deadline(), view, 0)
 
     def sendmsg(self, buffers: Iterable[_Bytes]) -> int:
         """Sends a start of the first buffer that has bytes. asyncio calls it from Python 3.12 on."""
         return self.send(next((data for data in buffers if data), b""))
 
     def sendall(self, data: _Bytes) -> None:
-        deadline, view = self._deadline(), memoryview(data).cast("B")
-        while view := view[self._send(deadline, view) :]:
-            if self._timeout and time.monotonic() >= deadline:
-                raise TimeoutError(errno.ETIMEDOUT, "write: the timeout has passed")
+        deadline, sent = self._deadline(), 0
+        with memoryview(data).cast("B") as view:
+            while (sent := sent + self._send(deadline, view, sent)) < len(view):
+                if self._timeout and time.monotonic() >= deadline:
+                    raise TimeoutError(errno.ETIMEDOUT, "write: the timeout has passed")
 
     def makefile(self, mode: str = "rb") -> io.BufferedReader | io.BufferedWriter:
         """Returns a buffered binary file. Closing it leaves the socket open."""

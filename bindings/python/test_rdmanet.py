@@ -9,7 +9,9 @@ import signal
 import socket
 import sys
 import threading
+import time
 import unittest
+from collections.abc import Callable
 
 import rdmanet
 
@@ -73,11 +75,43 @@ class Blocking(unittest.TestCase):
             conn.recv(1)
         self.assertEqual(caught.exception.errno, errno.EBADF)
 
-    def test_interrupt(self) -> None:
+    def interrupt(self, call: Callable[[], object], answer: Callable[[], object]) -> None:
+        """Interrupts a call that waits, and gives it what it waits for just afterwards."""
+
+        def signal_and_answer() -> None:
+            os.kill(os.getpid(), signal.SIGALRM)
+            time.sleep(0.01)
+            answer()
+
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        with rdmanet.dial(ECHO) as conn, self.assertRaises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
-            conn.recv(1)
+        helper = threading.Timer(0.13, signal_and_answer)
+        with self.assertRaises(KeyboardInterrupt):
+            helper.start()
+            call()
+        helper.join()
+
+    def test_interrupt_loses_nothing(self) -> None:
+        with rdmanet.listen(LISTEN) as listener:
+            clients: list[rdmanet.Socket] = []
+            listener.settimeout(60)
+            self.interrupt(listener.accept, lambda: clients.append(rdmanet.dial(listener.local_address)))
+            with clients[0] as client, listener.accept()[0] as server:
+                self.interrupt(lambda: server.recv(1), lambda: client.send(b"x"))
+                client.send(b"y")
+                self.assertEqual(server.recv(1), b"x")
+
+    def test_failed_calls_let_go_of_the_buffer(self) -> None:
+        conn = rdmanet.dial(ECHO)
+        conn.close()
+        calls: list[Callable[[bytearray], object]] = [conn.send, conn.sendall, conn.recv_into]
+        for call in calls:
+            buffer = bytearray(9)
+            try:
+                call(buffer)
+            except OSError as error:  # assertRaises would clear the traceback
+                self.assertEqual(error.errno, errno.EBADF)
+                buffer.clear()
+            self.assertEqual(buffer, b"")
 
     def test_fork(self) -> None:
         with rdmanet.dial(ECHO) as conn:
