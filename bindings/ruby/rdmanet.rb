@@ -15,13 +15,15 @@ module RDMANet
 
     HOST = 0
     NAME_MAX = 128
+    READABLE = 1
     LOADING = Mutex.new
 
     def self.attach
       ffi_lib "librdmanet.so.0"
       # These may wait, so they release the interpreter's lock.
       { dial: %i[string int], finish_dial: %i[int int], listen: %i[string], accept: %i[int int], close: %i[int], available: [],
-        device: %i[int pointer size_t] }.each { |name, args| attach_function name, "rdmanet_#{name}", args, :int, blocking: true }
+        wait: %i[int int int], device: %i[int pointer size_t] }
+        .each { |name, args| attach_function name, "rdmanet_#{name}", args, :int, blocking: true }
       %i[read write].each { |name| attach_function name, "rdmanet_#{name}", %i[int pointer size_t int], :ssize_t, blocking: true }
       attach_function :rate, :rdmanet_rate, %i[int], :int64, blocking: true
       %i[close_write fd].each { |name| attach_function name, "rdmanet_#{name}", %i[int], :int }
@@ -89,7 +91,8 @@ module RDMANet
     # This end's address. A connection's scheme is the network that carries it.
     def local_address = C.text(:local_address, handle)
 
-    # An IO for IO.select and event loops, which is good for nothing else.
+    # An IO for IO.select and event loops, which is good for nothing else. It does not show what gets,
+    # read or eof? have read ahead, so call read_nonblock until it would block, and only then wait.
     def to_io = handle.then { |open| @io ||= IO.for_fd(C.call(:fd, open), autoclose: false) }
 
     def closed? = @handle.nil?
@@ -101,6 +104,7 @@ module RDMANet
       return unless closing
 
       ObjectSpace.undefine_finalizer(self)
+      @io&.close # leaves the descriptor to the library, but keeps Ruby from using its number again
       C.call(:close, closing)
       nil
     end
@@ -112,16 +116,25 @@ module RDMANet
     def now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
 
     # Calls a function until it is done. readiness is the method of IO that waits for that.
+    #
+    # An interrupt that comes during a call drops its result. So a read or an accept waits for only a
+    # millisecond itself, and then in a call that takes nothing.
     def await(readiness, name, *args)
       deadline = now + (timeout || Float::INFINITY)
+      takes = readiness == :wait_readable
       loop do
         wait = (deadline - now).clamp(0.001, SLICE)
-        result = C.try(name, handle, *args, Fiber.current_scheduler ? 0 : (wait * 1000).ceil)
+        milliseconds = (wait * 1000).ceil
+        result = C.try(name, handle, *args, Fiber.current_scheduler ? 0 : (takes ? 1 : milliseconds))
         raise IOError, "stream closed in another thread" if result.negative? && closed?
         return C.check(result) unless BUSY.include?(result)
         raise Errno::ETIMEDOUT, name.to_s if now >= deadline
 
-        to_io.public_send(readiness, wait) if Fiber.current_scheduler
+        if Fiber.current_scheduler
+          to_io.public_send(readiness, wait)
+        elsif takes
+          nil while C.try(:wait, handle, C::READABLE, milliseconds) == -Errno::ETIMEDOUT::Errno && now + SLICE < deadline
+        end
       end
     end
   end

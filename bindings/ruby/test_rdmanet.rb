@@ -66,6 +66,33 @@ class SocketTest < Minitest::Test
     assert_raises(Errno::ETIMEDOUT) { @conn.read(1) }
   end
 
+  # Interrupts the block while it waits, and calls answer just afterwards.
+  def interrupt(answer, &block)
+    waiter = Thread.new { assert_raises(Timeout::Error, &block) }
+    Thread.pass until waiter.status == "sleep"
+    sleep 0.13
+    waiter.raise(Timeout::Error)
+    answer.call.tap { waiter.join }
+  end
+
+  def test_an_interrupt_loses_nothing
+    interrupt(-> { @conn.write("x") }) { @conn.readpartial(1) }
+    @conn.write("y")
+    assert_equal "x", @conn.read(1)
+
+    RDMANet::Server.open(LISTEN) do |server|
+      server.timeout = 60
+      client = interrupt(-> { RDMANet::Socket.new(server.local_address) }) { server.accept }
+      assert_equal client.local_address, server.accept.remote_address
+    end
+  end
+
+  def test_close_closes_the_io
+    io = @conn.to_io
+    @conn.close
+    assert_raises(IOError) { IO.select([io], [], [], 0) }
+  end
+
   # Ruby reports a thread as asleep while it is in a call without the interpreter's lock.
   def test_a_reader_releases_the_lock_and_close_wakes_it
     reader = Thread.new { assert_raises(IOError) { @conn.read(1) } }
