@@ -263,12 +263,12 @@ func (id *ID) Configure(opts Options) error {
 // from another InfiniBand port of this host does not count.
 func (id *ID) SameHost() bool {
 	if id.device.IWARP() { // TCP's handshake vouches for the address
-		return id.remote.Addr() == id.local.Addr() || isOwnAddr(id.remote.Addr())
+		return id.remote.Addr() == id.local.Addr() || fabric.IsOwnAddr(id.remote.Addr())
 	}
 	var path verbs.Path
 	var known bool
 	id.callIfOpen(func() { path, known = id.raw.Path() })
-	return known && leadsHome(path, isOwnAddr)
+	return known && leadsHome(path, fabric.IsOwnAddr)
 }
 
 // leadsHome reports whether packets on path stay on this host. InfiniBand
@@ -278,14 +278,4 @@ func leadsHome(path verbs.Path, own func(netip.Addr) bool) bool {
 		return path.RemoteGID == path.LocalGID && path.RemoteLID == path.LocalLID
 	}
 	return path.RemoteGID == path.LocalGID || own(netip.AddrFrom16(path.RemoteGID).Unmap())
-}
-
-// isOwnAddr reports whether ip is this host's. A link-local address may be
-// another host's too, on another link.
-func isOwnAddr(ip netip.Addr) bool {
-	addrs, _ := net.InterfaceAddrs() // in doubt, no
-	return !ip.IsLinkLocalUnicast() && slices.ContainsFunc(addrs, func(a net.Addr) bool {
-		prefix, ok := a.(*net.IPNet)
-		return ok && prefix.IP.Equal(ip.AsSlice())
-	})
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -135,6 +136,30 @@ func TestLocalAddr(t *testing.T) {
 			t.Errorf("dialled from %v, not %v", from, spare.Addr())
 		}
 	})
+}
+
+// rdma_cm has no loopback, so this is for the networks that begin on TCP.
+func TestLoopbackFromAnotherAddressOfThisHost(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("other systems may not route between loopback and an interface")
+	}
+	addrs, err := net.InterfaceAddrs()
+	must(t, err)
+	transports := []transport{tcp, soft}
+	if rdmaAddr != "" && rdmaNetwork == "verbs" {
+		transports = append(transports, rdma)
+	}
+	runOn(t, func(t *testing.T, tr transport) {
+		ln := listen(t, rdmanet.ListenConfig{}, tr.network, "127.0.0.1:0")
+		for _, addr := range addrs {
+			if ip := addr.(*net.IPNet).IP; ip.To4() != nil && !ip.IsLinkLocalUnicast() {
+				dial(t, rdmanet.Dialer{LocalAddr: &net.TCPAddr{IP: ip}}, tr.network, ln.Addr().String())
+				if from := accept(t, ln).RemoteAddr().(*net.TCPAddr); !from.IP.Equal(ip) {
+					t.Errorf("dialled from %v, not %v", from, ip)
+				}
+			}
+		}
+	}, transports...)
 }
 
 func TestLoopbackAndWildcard(t *testing.T) {

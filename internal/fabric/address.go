@@ -1,6 +1,10 @@
 package fabric
 
-import "net/netip"
+import (
+	"net"
+	"net/netip"
+	"slices"
+)
 
 // A PortSharer is a Transport whose devices have no loopback. It can tell the requests
 // for a loopback listener from others only by their private data.
@@ -21,4 +25,14 @@ func Accepts(bound netip.Addr, v6Only bool, dialled netip.Addr) bool {
 		return dialled.Is4()
 	}
 	return dialled.Is6() || !v6Only
+}
+
+// IsOwnAddr reports whether ip is this host's. A link-local address may be
+// another host's too, on another link.
+func IsOwnAddr(ip netip.Addr) bool {
+	addrs, _ := net.InterfaceAddrs() // in doubt, no
+	return !ip.IsLinkLocalUnicast() && slices.ContainsFunc(addrs, func(a net.Addr) bool {
+		prefix, ok := a.(*net.IPNet)
+		return ok && prefix.IP.Equal(ip.AsSlice())
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
+	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
@@ -48,7 +49,8 @@ func Unmapped(addr net.Addr) netip.AddrPort {
 // which TCP's own handshake has proved.
 func SameHost(conn net.Conn) bool {
 	local, remote := Addrs(conn)
-	return remote.Addr().IsLoopback() || remote.Addr() == local.Addr()
+	from := remote.Addr()
+	return from.IsLoopback() || from == local.Addr() || local.Addr().IsLoopback() && fabric.IsOwnAddr(from)
 }
 
 // Bare strips the *net.OpError, since the caller adds its own. What is left matches
