@@ -71,7 +71,7 @@ func (g *greeter) greet(ctx context.Context, conn *net.TCPConn) fabric.Request {
 			peer:     m.side,
 			endTurn:  endTurn,
 		},
-		hello: m.data,
+		hello: withoutLoopback(m.data), // whatever the dialer claims
 	}
 }
 

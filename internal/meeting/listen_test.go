@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/wire"
 )
 
 // These tests need no device, since a listener touches none before a request is opened.
@@ -98,6 +99,22 @@ func TestListenerPassesOnOnlyAValidRequest(t *testing.T) {
 	r.Reject([]byte("no"))
 	if got := heard(t, conn); !slices.Equal(got, []kind{kindPorts, kindReject}) {
 		t.Errorf("heard %v", got)
+	}
+}
+
+// Behind a port forward on this host, the claim would give a stranger a loopback RemoteAddr.
+func TestListenerIgnoresAClaimOfLoopback(t *testing.T) {
+	l := listenWith(t, asOwn(listenerAddress), nil)
+	want := wire.Hello{Version: wire.Version, Slots: wire.MinSlots, SlotSize: wire.MinSlotSize}
+	claim, request := want, someRequest
+	claim.Loopback = netip.IPv6Loopback()
+	request.data = claim.Marshal()
+	connect(t, l.Addr(), greeting, request)
+	r, err := l.Next()
+	must(t, err)
+	defer r.Reject(nil)
+	if got, err := wire.ParseHello(r.Data()); err != nil || got != want {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }
 
