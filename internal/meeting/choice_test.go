@@ -204,3 +204,20 @@ func TestDialTriesOtherPortsAndThenOtherAddresses(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestDeadlineNamesThePortsAndBlamesOnlyALongSilence(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	p := path{ownAddress{address: ibAddress("a", 1, 0xffff)}, ibAddress("b", 2, 0xffff), somePeer}
+	defer paths.noteSuccess(p)
+	for _, waited := range []time.Duration{longWait / 2, longWait} {
+		var tr Transport
+		err := tr.DialEachPath(ctx, func() error { return tr.pathTimedOut(p, ctx.Err(), waited) })
+		if !IsPathTimeout(err) || !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), p.String()) {
+			t.Errorf("after %v: got %v", waited, err)
+		}
+		if _, blamed := paths.failedAt[p]; blamed != (waited == longWait) {
+			t.Errorf("after %v: the path is remembered as failed: %v", waited, blamed)
+		}
+	}
+}

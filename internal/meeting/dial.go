@@ -169,6 +169,16 @@ func (t *Transport) pathFailed(p path, cause error) error {
 	return &pathError{tried: t.tried}
 }
 
+// pathTimedOut is pathFailed for a dial whose deadline has passed after it had waited that
+// long for p. The error names p however short the wait was.
+func (t *Transport) pathTimedOut(p path, cause error, waited time.Duration) error {
+	if waited >= longWait {
+		return t.pathFailed(p, cause)
+	}
+	t.tried = append(t.tried, attempt{p, cause})
+	return &pathError{tried: t.tried}
+}
+
 // A pathError says that the two ends have met, and that no message has crossed the fabric.
 type pathError struct {
 	tried    []attempt
@@ -251,8 +261,10 @@ func (d *dialer) Handshake(ctx context.Context, hello []byte, down func(error)) 
 		err = context.Cause(alive)
 	}
 	switch {
-	case errors.Is(ctx.Err(), context.Canceled), ctx.Err() != nil && time.Since(began) < longWait:
+	case errors.Is(ctx.Err(), context.Canceled):
 		return nil, ctx.Err()
+	case ctx.Err() != nil:
+		return nil, d.transport.pathTimedOut(d.path, err, time.Since(began))
 	case errors.Is(context.Cause(alive), fabric.ErrDisconnected): // the listener has closed
 		return nil, &fabric.RejectedError{}
 	}
