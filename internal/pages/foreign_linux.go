@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -56,13 +57,33 @@ func programImage(all []mapping) (start, end uintptr) {
 	return all[first].start, all[last].end
 }
 
+// isStatic reports whether p is in a constant of the program or a global variable of Go's.
+// The mappings alone cannot tell: they hold C's variables too, and the kernel joins the
+// last of them to any anonymous memory behind it, such as malloc's heap.
+func isStatic(all []mapping, p *byte) bool {
+	addr := uintptr(unsafe.Pointer(p))
+	if from, to := programImage(all); addr < from || addr >= to {
+		return false
+	}
+	m := all[slices.IndexFunc(all, func(m mapping) bool { return m.end > addr })]
+	return m.rights[1] != 'w' || isGoVariable(p)
+}
+
+// isGoVariable reports whether p, which is outside Go's heap, is in a global variable of
+// Go's. AddCleanup does nothing for one of those, and panics for any other address.
+func isGoVariable(p *byte) (is bool) {
+	defer func() { is = recover() == nil }()
+	runtime.AddCleanup(p, func(int) {}, 0)
+	return
+}
+
 func inspectMappings(mem []byte) (writable bool, err error) {
 	all, err := readMappings()
 	if err != nil {
 		return false, err
 	}
 	start, size := addressOf(mem), uintptr(len(mem))
-	if from, to := programImage(all); start >= from && start < to {
+	if isStatic(all, &mem[0]) {
 		return false, goMemory("in a global variable or a constant")
 	}
 	writable = true
