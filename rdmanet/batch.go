@@ -115,6 +115,10 @@ func (b *Batch) mustBeIdle() {
 }
 
 func (b *Batch) addDirect(r *Remote, op onesided.Op, local *Region, off, n int) {
+	if local.isMissing() {
+		b.reject(r, errNoRegion)
+		return
+	}
 	buf, err := local.r.Slice(off, n)
 	if err != nil {
 		b.reject(r, err)

@@ -24,9 +24,19 @@ func wrapRegion(r *onesided.Region, err error) (*Region, error) {
 	return &Region{r}, nil
 }
 
+var errNoRegion = fabric.Failure(syscall.EINVAL, "the region is nil, or is not from NewRegion, RegionOf or RegionOfDMABuf")
+
+// isMissing reports whether r is nil or the zero Region.
+func (r *Region) isMissing() bool { return r == nil || r.r == nil }
+
 // Bytes returns the region's memory, or nil for a DMA-BUF. That from [NewRegion] is
 // aligned for sync/atomic.
-func (r *Region) Bytes() []byte { return r.r.Bytes() }
+func (r *Region) Bytes() []byte {
+	if r.isMissing() {
+		return nil
+	}
+	return r.r.Bytes()
+}
 
 // Close revokes the region's grants, and fails the transfers and the calls of
 // WriteRegion that use it. A connection whose transfer in place does not stop within
@@ -38,7 +48,12 @@ func (r *Region) Bytes() []byte { return r.r.Bytes() }
 //
 // Any other region leaves its memory alone, and Close returns only when no device
 // can reach that any more.
-func (r *Region) Close() error { return r.r.Close() }
+func (r *Region) Close() error {
+	if r.isMissing() {
+		return errNoRegion
+	}
+	return r.r.Close()
+}
 
 // Access is a set of rights to exported memory.
 type Access uint8
@@ -66,6 +81,9 @@ type Grant struct {
 // the error matches [errors.ErrUnsupported]. RemoteAtomic needs a region that starts
 // at a multiple of 8.
 func (c *Conn) Export(r *Region, access Access) (*Grant, error) {
+	if r.isMissing() {
+		return nil, c.wrap("export", errNoRegion)
+	}
 	if access == 0 || access&^(RemoteRead|RemoteWrite|RemoteAtomic) != 0 {
 		return nil, c.wrap("export", fabric.Failure(syscall.EINVAL, fmt.Sprintf("access %#x", uint8(access))))
 	}

@@ -3,6 +3,7 @@ package rdmanet_test
 import (
 	"io"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
@@ -35,4 +36,23 @@ func TestExportKeepsItsConnection(t *testing.T) {
 		runtime.GC()
 		expectEOF(t, user)
 	})
+}
+
+func TestMissingRegionIsRefused(t *testing.T) {
+	s := soft.share(t, newRegion(t, 100), allRights)
+	for _, region := range []*rdmanet.Region{nil, {}} {
+		wantOpError(t, writeRegion(s.owner, region, 0, 0), "write", syscall.EINVAL)
+		_, err := s.owner.Export(region, rdmanet.RemoteRead)
+		wantOpError(t, err, "export", syscall.EINVAL)
+		var b rdmanet.Batch
+		b.ReadInto(s.remote, 0, region, 0, 1)
+		wantOpError(t, b.Wait(testContext(t)), "batch", syscall.EINVAL)
+		b.WriteFrom(s.remote, 0, region, 0, 1)
+		wantOpError(t, b.Wait(testContext(t)), "batch", syscall.EINVAL)
+		wantErr(t, region.Close(), syscall.EINVAL)
+		if mem := region.Bytes(); mem != nil {
+			t.Errorf("Bytes returned %d bytes", len(mem))
+		}
+	}
+	exchange(t, s.owner, s.user)
 }

@@ -18,7 +18,8 @@ import (
 // on a DAX file system at all. The call that needs it pinned then says so.
 //
 // If a mapped file shrinks, a device goes on using the pages that it has pinned.
-// Any other use of the lost part fails with EFAULT, and does not kill the process.
+// Any other use of the region's lost part fails with EFAULT. Only to touch it through
+// the slice, as Write would, kills the process.
 func RegionOf(mem []byte) (*Region, error) { return wrapRegion(onesided.RegionOf(mem)) }
 
 // RegionOfDMABuf returns a region of size bytes at offset in a DMA-BUF, which is how
@@ -40,15 +41,20 @@ func RegionOfDMABuf(fd int, offset int64, size int) (*Region, error) {
 // WriteRegion is Write for the n bytes at off in r, which the device sends from where
 // they are. It needs no Config.RemoteMemory, and the peer reads them like any others.
 // Whatever it returns, the memory may then be changed again. That takes a round trip,
-// so Write is faster for short pieces. If either end is "soft", it copies.
+// so Write is faster for short pieces. It copies if either end is "soft", or if the
+// device takes only one buffer in a send.
 //
 // The first call locks all of r, for every connection of the device, until r is closed
-// or the device has no connection left. If that fails, nothing is written.
+// or the device has no connection left. A connection with Config.RemoteMemory locks it
+// again for itself. If the locking fails, nothing is written.
 //
 // A deadline or a Close, of c or of r, stops it from sending more, and it returns once
 // the device has sent what it had been given. If the link is down, so that nothing leaves
 // for a second, it ends the connection to make the device let go of the memory.
 func (c *Conn) WriteRegion(r *Region, off, n int) (int, error) {
+	if r.isMissing() {
+		return 0, c.wrap("write", errNoRegion)
+	}
 	written, err := c.s.WriteRegion(r.r, off, n)
 	return written, c.wrap("write", err)
 }
