@@ -36,6 +36,13 @@ func TestRegionOfDMABufChecksItsArguments(t *testing.T) {
 	}
 	_, err := rdmanet.RegionOfDMABuf(-1, 0, 1)
 	wantErr(t, err, syscall.EBADF)
+	for _, name := range []string{"/", os.DevNull} {
+		other, err := os.Open(name)
+		must(t, err)
+		_, err = rdmanet.RegionOfDMABuf(int(other.Fd()), 0, 1)
+		must(t, other.Close())
+		wantText(t, err, syscall.EINVAL, "not a DMA-BUF")
+	}
 }
 
 // copiesOf counts the descriptors of f's file.

@@ -24,6 +24,10 @@ func RegionOfDMABuf(fd int, offset int64, size int) (*Region, error) {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return nil, fmt.Errorf("descriptor %d of a DMA-BUF: %w", fd, err)
 	}
+	// A DMA-BUF has no file type, or that of a regular file. Only a driver can tell the rest.
+	if kind := stat.Mode & unix.S_IFMT; kind != 0 && kind != unix.S_IFREG {
+		return nil, fabric.Failure(syscall.EINVAL, fmt.Sprintf("descriptor %d is not a DMA-BUF", fd))
+	}
 	if offset < 0 || int64(size) > stat.Size-offset {
 		return nil, fabric.Failure(syscall.EINVAL, fmt.Sprintf("%d bytes at offset %d are outside the DMA-BUF of %d", size, offset, stat.Size))
 	}

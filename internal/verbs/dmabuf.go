@@ -76,5 +76,8 @@ func dmaBufError(device string, errno error) error {
 	if errors.Is(err, syscall.EOPNOTSUPP) || errors.Is(err, syscall.EPROTONOSUPPORT) {
 		return fmt.Errorf("%w: the driver of %s cannot register a DMA-BUF (%w)", errors.ErrUnsupported, device, err)
 	}
+	if errors.Is(err, syscall.EINVAL) {
+		return fmt.Errorf("%w: the descriptor is not a DMA-BUF, or %s cannot use it", err, device)
+	}
 	return err
 }
