@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/onesided"
 	"github.com/rdmanet/rdmanet/internal/pages"
@@ -201,6 +203,43 @@ type slowRegisterEndpoint struct{ fabric.Endpoint }
 func (e slowRegisterEndpoint) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
 	time.Sleep(time.Second)
 	return e.Endpoint.Register(mem, access)
+}
+
+// A oneBufferEndpoint is on a device that takes only one buffer in a send.
+type oneBufferEndpoint struct{ fabric.Endpoint }
+
+func (oneBufferEndpoint) Domain() *fabric.Domain { return nil }
+
+func TestWriteRegionCopiesForADeviceThatTakesOneBuffer(t *testing.T) {
+	inRig(t, sim.Config{}, Config{}, func(r *rig) {
+		c, peer := r.pair()
+		c.mu.Lock()
+		c.ep = oneBufferEndpoint{c.ep}
+		c.mu.Unlock()
+
+		fd, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC)
+		r.must(err)
+		defer unix.Close(fd)
+		r.must(unix.Ftruncate(fd, 100))
+		dmaBuf, err := onesided.RegionOfDMABuf(fd, 0, 100)
+		r.must(err)
+		_, err = c.WriteRegion(dmaBuf, 0, 100)
+		r.want(err, errDMABufNoTail)
+		r.must(dmaBuf.Close())
+
+		const size = 200_000
+		region := r.foreignRegion(size)
+		n, err := c.WriteRegion(region, 3, size-3)
+		r.must(err)
+		clear(region.Bytes())
+		if inPlace, held := c.Stats().BytesInPlace, r.net.Usage().Registrations; n != size-3 || inPlace != 0 || held != 0 {
+			t.Errorf("wrote %d bytes, %d of them in place, with %d registrations", n, inPlace, held)
+		}
+		r.must(c.CloseWrite())
+		if got, err := io.ReadAll(peer); err != nil || !bytes.Equal(got, source[3:size]) {
+			t.Fatalf("read %d bytes, %v, or wrong ones", len(got), err)
+		}
+	})
 }
 
 func TestUnalignedExportNeedsTheFeature(t *testing.T) {
