@@ -2,10 +2,8 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
-	"syscall"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
@@ -78,12 +76,7 @@ func (p *pollableConn) Read(buf []byte, timeout time.Duration) (n int, err error
 	r.active++
 	defer c.endRead()
 	for !c.readable() || r.copying {
-		c.noteReaderWaits()
-		spins := &r.spins
-		if r.replyExpected {
-			spins = &r.replySpins
-		}
-		if !p.wait(pollable.Read, &left, &r.ready, spins) {
+		if !p.wait(pollable.Read, &left, &r.ready, c.noteReaderWaits()) {
 			return 0, pollable.ErrNotReady
 		}
 	}
@@ -103,10 +96,6 @@ func (c *Conn) readable() bool {
 	return c.rx.hasBytes() || c.rx.ended || c.phase == finished || !c.closer.inUse()
 }
 
-// noteReaderWaits lets the ring grow, and releases the small writes that are being held,
-// since the reader may be waiting for the reply to them.
-func (c *Conn) noteReaderWaits() { c.rx.size.readerWaited, c.tx.holding = true, false }
-
 func (p *pollableConn) Write(buf []byte, timeout time.Duration) (n int, err error) {
 	c, w, left := p.c, &p.c.writes, patience{timeout: timeout}
 	c.mu.Lock()
@@ -117,10 +106,8 @@ func (p *pollableConn) Write(buf []byte, timeout time.Duration) (n int, err erro
 		}
 	}
 	if err := c.writeErr(); err != nil || len(buf) == 0 {
-		if errors.Is(err, syscall.EPIPE) && c.closer.dropWrite(len(buf), c.tx.written) {
-			return len(buf), nil
-		}
-		return 0, err
+		dropped, err := c.refuseWrite(len(buf), err)
+		return int(dropped), err
 	}
 	w.active++
 	n, err = p.write(buf, &left)
@@ -143,8 +130,7 @@ func (p *pollableConn) write(buf []byte, left *patience) (n int, err error) {
 		}
 		if copied == 0 {
 			if c.tx.noteStall() && !left.polled {
-				c.stats.Stalls++
-				metrics.stalls.Add(1)
+				c.countStall()
 			}
 			if !p.wait(pollable.Write, left, &c.writes.ready, &c.writes.spins) {
 				return n, pollable.ErrNotReady

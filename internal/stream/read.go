@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"os"
+
+	"github.com/rdmanet/rdmanet/internal/poller"
 )
 
 // Read is net.Conn's. Bytes that have arrived come before any error of the peer's.
@@ -59,14 +61,19 @@ func (c *Conn) awaitBytes() error {
 		case c.phase == finished:
 			return c.life.cause
 		}
-		c.rx.size.readerWaited = true
-		c.tx.holding = false // what this call waits for may be the reply to those bytes
-		spins := &r.spins
-		if r.replyExpected {
-			spins = &r.replySpins
-		}
-		c.member.Wait(context.Background(), &r.ready, spins)
+		c.member.Wait(context.Background(), &r.ready, c.noteReaderWaits())
 	}
+}
+
+// noteReaderWaits lets the ring grow, and releases the small writes that are being held,
+// since the reader may be waiting for the reply to them. It returns the record of spins
+// for this wait.
+func (c *Conn) noteReaderWaits() *poller.Backoff {
+	c.rx.size.readerWaited, c.tx.holding = true, false
+	if c.reads.replyExpected {
+		return &c.reads.replySpins
+	}
+	return &c.reads.spins
 }
 
 // take moves unread bytes to p, of which there is at least one.

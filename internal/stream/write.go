@@ -122,10 +122,14 @@ func (c *Conn) writeErr() error {
 // awaitRoom waits for credit, for a buffer, or for room in the send queue.
 func (c *Conn) awaitRoom() {
 	if c.tx.noteStall() {
-		c.stats.Stalls++
-		metrics.stalls.Add(1)
+		c.countStall()
 	}
 	c.member.Wait(context.Background(), &c.writes.ready, &c.writes.spins)
+}
+
+func (c *Conn) countStall() {
+	c.stats.Stalls++
+	metrics.stalls.Add(1)
 }
 
 // fill copies a start of p into the open frame and returns its length, which is
