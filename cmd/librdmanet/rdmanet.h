@@ -27,7 +27,7 @@
  *   -ECONNREFUSED     Nothing listens there, or the listener turned the dial away.
  *   -EHOSTUNREACH     The peer does not answer, or has stopped answering.
  *   -ECONNRESET       The peer has reset the connection, or exited without closing it.
- *   -EPIPE            The stream to the peer has ended. No SIGPIPE comes with it.
+ *   -EPIPE            The stream to the peer has ended.
  *   -ENOTRECOVERABLE  This process is a fork of one that had loaded the library.
  *
  * The library holds a Go runtime, whose threads start when it is loaded:
@@ -36,8 +36,9 @@
  *            exec works. A server that forks its workers must dlopen the library in each.
  *   signals  Go handles SIGSEGV, SIGBUS, SIGFPE, SIGPIPE and SIGURG, and passes on those of
  *            the first four that are not its own. Do not replace those handlers, except that
- *            SIGPIPE may be ignored or handled. The library also uses SIGRTMAX-2. Its threads
- *            block the other signals, so those reach only the program's own threads.
+ *            SIGPIPE may be ignored or handled. A broken "soft" connection can raise it, which
+ *            only a handler set after loading sees. The library also uses SIGRTMAX-2. Its
+ *            threads block the other signals, so those reach only the program's own threads.
  *            Handlers should have SA_ONSTACK. rdmanet_dial and rdmanet_listen add it to those
  *            that exist by then. A later one without it must use less than 32 KiB of stack.
  *   dlclose  The library stays loaded. On Windows, do not call FreeLibrary.
