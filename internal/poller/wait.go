@@ -97,7 +97,7 @@ func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool
 	c.spinners++
 	m.mu.Unlock()
 
-	polls, found, contested := uint64(0), false, false
+	polls, found := uint64(0), false
 	start := p.turns.now()
 	for now := start; now-start < limit; now = p.turns.now() {
 		if m.spin > 0 && (now-start > shortSpin || p.waiters.Load() > 0) {
@@ -111,7 +111,7 @@ func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool
 		if woken = c.signals.Load() != signals; woken || isClosed(cancel) {
 			break
 		}
-		if contested = m.spin == 0 && p.waiters.Load() > 0; contested {
+		if m.spin == 0 && p.waiters.Load() > 0 { // the loop serves several callers better
 			break
 		}
 	}
