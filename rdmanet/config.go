@@ -43,7 +43,7 @@ type Config struct {
 	// AckTimeout is how long an InfiniBand or RoCE device waits before it sends
 	// a packet again; after seven tries the connection fails. Zero means half a
 	// second. Raise it on a fabric that pauses for seconds. iWARP devices do not
-	// use it, and Intel's E810 ignores it in RoCE mode too.
+	// use it, and some RoCE cards ignore it too.
 	AckTimeout time.Duration
 
 	// Device limits the network "verbs" to a device, as in "mlx5_1", to one of its

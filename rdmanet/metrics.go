@@ -47,7 +47,7 @@ type Stats struct {
 	BytesInPlace               uint64 // of BytesWritten, those that WriteRegion sent without a copy
 	Stalls                     uint64 // times that Write waited for the peer's credit
 	Parks                      uint64 // times that a call went to sleep
-	DeviceCalls                uint64 // visits to the device; on "rdma", each is one cgo call
+	DeviceCalls                uint64 // visits to the device; on a card, each is one cgo call
 	Doorbells                  uint64 // those of them that posted to the send queue
 	Completions                uint64 // taken from the completion queue
 	Arms                       uint64 // requests for an interrupt

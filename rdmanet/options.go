@@ -22,7 +22,7 @@ func (c *Conn) SetKeepAlivePeriod(d time.Duration) error {
 }
 
 // SetKeepAliveConfig configures the probes, with the defaults of [net.KeepAliveConfig].
-// A device repeats a probe by itself, so on "rdma" the connection sends one and waits
+// A device repeats a probe by itself, so on a card the connection sends one and waits
 // for Count times Interval, and for at least ten times [Config.AckTimeout]. An InfiniBand
 // or RoCE device gives up sooner, after its own seven tries.
 func (c *Conn) SetKeepAliveConfig(config net.KeepAliveConfig) error {

@@ -11,7 +11,7 @@ import (
 )
 
 // A Remote is memory that a peer has exported. Any number of goroutines may use
-// it at once, and on "rdma" that costs the peer no CPU.
+// it at once, and on a card that costs the peer no CPU.
 //
 // An operation that is out of range or misaligned fails with EINVAL, and one that
 // is not granted, or no longer, with EACCES. The connection lives on. An

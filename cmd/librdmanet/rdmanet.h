@@ -4,9 +4,9 @@
  *
  * Addresses are NETWORK://HOST:PORT, as in "rdma://node7:9000", "soft://[::1]:9000" or
  * "auto://:9000". "rdma" needs an RDMA device, "soft" is iWARP in software, "tcp" is plain
- * TCP, and "auto" is RDMA where that works and TCP elsewhere. The Go package's other networks
- * work too. An address without a scheme uses the key "network" of the environment variable
- * RDMANET, or else "auto". RDMANET is read once, at the first dial or listen.
+ * TCP, and "auto" is RDMA where that works and TCP elsewhere. "verbs" is RDMA for a device
+ * that has no IP address. An address without a scheme uses the key "network" of the environment
+ * variable RDMANET, or else "auto". RDMANET is read once, at the first dial or listen.
  *
  * Handles are positive numbers. They are not file descriptors. A number is not given out
  * again until a billion others have been, so a stale handle gets -EBADF. Any thread may
