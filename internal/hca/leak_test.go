@@ -148,15 +148,15 @@ func TestConnectionsShareGoroutinesAndDescriptors(t *testing.T) {
 }
 
 func TestSlotsLeaveRoomForRings(t *testing.T) {
+	if memlock.Privileged() {
+		t.Skip("CAP_IPC_LOCK lifts the limit; run as an ordinary user")
+	}
 	baseline(t)
 	var old unix.Rlimit
 	check(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old))
 	const limit = 2 << 20
 	check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: old.Max}))
 	defer func() { check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old)) }()
-	if _, limited := memlock.Limit(); !limited {
-		t.Skip("CAP_IPC_LOCK lifts the limit; run as an ordinary user")
-	}
 	drain := func(p fabric.Pool) (int, error) {
 		for n := 0; ; n++ {
 			block, _, err := p.Get()
@@ -164,6 +164,9 @@ func TestSlotsLeaveRoomForRings(t *testing.T) {
 				return n, err
 			}
 			t.Cleanup(func() { p.Put(block) })
+			if n*len(block) > limit {
+				t.Fatalf("the device has pinned %d blocks of %d bytes, beyond the limit", n, len(block))
+			}
 		}
 	}
 	a, b := pair(t, true)

@@ -11,7 +11,7 @@ import (
 // is no limit, or the process is exempt from it, and bytes is 0.
 func Limit() (bytes int64, limited bool) {
 	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur > math.MaxInt64 || !bindsRoot.Load() && exempt() {
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur > math.MaxInt64 || !bindsRoot.Load() && Privileged() {
 		return 0, false
 	}
 	return int64(limit.Cur), true
@@ -32,9 +32,10 @@ func siwExemptsNobody(release string) bool {
 	return err == nil && (major < 6 || major == 6 && minor < 8)
 }
 
-// exempt mirrors the kernel's capable(CAP_IPC_LOCK), for which a capability
-// held only in a container's own user namespace does not count.
-func exempt() bool {
+// Privileged reports whether this process has CAP_IPC_LOCK, with which most drivers let
+// it exceed the limit. As in the kernel, a capability held only in a container's own
+// user namespace does not count.
+func Privileged() bool {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
 	if unix.Capget(&header, &sets[0]) != nil || sets[0].Effective&(1<<unix.CAP_IPC_LOCK) == 0 {
