@@ -1,10 +1,22 @@
 package poller
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
-// crowdSpin is the loop's limit while several connections are in use. A sleep then
-// costs less, since one wake-up serves them all.
-const crowdSpin = 30 * time.Microsecond
+const (
+	// crowdSpin is the loop's limit while several connections are in use. A sleep then
+	// costs less, since one wake-up serves them all.
+	crowdSpin = 30 * time.Microsecond
+
+	// contendedSpin is its limit on a contended core, where other threads get that time.
+	contendedSpin = 2 * time.Millisecond
+
+	// pollsBeforeYield is how many empty polls in a row the loop makes before it tests
+	// whether its core is contended.
+	pollsBeforeYield = 2
+)
 
 // loop is the background loop. Its caller has set loopRunning.
 func (p *Poller) loop() {
@@ -19,10 +31,10 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 	if p.opts.Private {
 		return false
 	}
-	if !p.callerIsPolling() && !p.loopBackoff.try() {
+	if !p.contention.high() && !p.callerIsPolling() && !p.loopBackoff.try() {
 		return false
 	}
-	idleSince := p.turns.restart()
+	idleSince, emptyPolls := p.turns.restart(), uint(0)
 	for r := p.poll(look{now: idleSince}); ; {
 		if p.callerIsPolling() {
 			p.callerPolled.Store(false)
@@ -30,25 +42,60 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 			return true
 		}
 		now := p.turns.now()
+		p.contention.update(now, r.completions)
 		if r.found {
-			idleSince = now
-		} else if now-idleSince > p.loopLimit(r.alone) {
+			idleSince, emptyPolls = now, 0
+		} else if emptyPolls++; now-idleSince > p.loopLimit(r.alone) {
 			p.loopBackoff.record(false)
 			return false
 		}
 		if !r.spin && !r.more {
 			return false
 		}
-		p.turns.yield(now)
-		if r = p.poll(look{now: now, retries: spinRetries}); r.found {
+		if r = p.poll(p.pause(now, emptyPolls)); r.found {
 			p.loopBackoff.record(true)
 		}
 	}
 }
 
+// pause lets others run between two of the loop's polls, and returns how to make the
+// next. emptyPolls counts those since the last completion.
+func (p *Poller) pause(now time.Duration, emptyPolls uint) look {
+	if !p.contention.high() {
+		p.turns.yield(now)
+		if emptyPolls > pollsBeforeYield && p.contention.worthTesting(now) {
+			now = p.yieldCore()
+		}
+		return look{now: now, retries: spinRetries}
+	}
+	// Each turn for the goroutines wakes another thread, which would compete for the
+	// cores too. So the turns get rarer: they come after 1, 2, 4, 8... empty polls.
+	if bits.OnesCount(emptyPolls) <= 1 {
+		p.turns.yield(now)
+	} else {
+		p.turns.yieldIfDue(now)
+	}
+	if emptyPolls > 0 {
+		now = p.yieldCore()
+	}
+	return look{now: now}
+}
+
+// yieldCore lets other threads have the loop's core, and returns the time afterwards.
+func (p *Poller) yieldCore() time.Duration {
+	start := p.turns.now()
+	p.schedYield()
+	end := p.turns.now()
+	p.contention.noteYield(start, end)
+	return end
+}
+
 // loopLimit returns how long the loop spins without a completion.
 func (p *Poller) loopLimit(alone bool) time.Duration {
-	if alone {
+	switch {
+	case p.contention.high():
+		return contendedSpin
+	case alone:
 		return p.loopBackoff.limit()
 	}
 	return crowdSpin

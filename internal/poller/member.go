@@ -75,11 +75,11 @@ func (m *Member) Tag() uint64 { return m.tag }
 
 // deliver hands completions to the handler, and reports whether more are worth
 // spinning for. They are not if m is watched: its application is busy, and the
-// spin would only take a core from it.
+// spin would only take a core from it, unless it is one that yields the core.
 func (m *Member) deliver(done []fabric.Completion, now time.Duration) (spinWanted bool) {
 	m.mu.Lock()
 	m.deliveredAt = now
-	spinWanted = m.spin >= 0 && !m.watched
+	spinWanted = m.spin >= 0 && (!m.watched || m.poller.contention.high())
 	m.handler.Complete(done)
 	m.mu.Unlock()
 	return spinWanted

@@ -55,6 +55,8 @@ type Poller struct {
 	members memberTable
 	runLoop func() // p.loop, made once so that starting it allocates nothing
 
+	schedYield func() // a test replaces it
+
 	state atomic.Uint32
 
 	// waiters counts the callers that are asleep or have yet to run after being
@@ -72,22 +74,24 @@ type Poller struct {
 	watchdog watchdog
 	turns    turnTaker
 
-	// loopBackoff belongs to the background loop.
+	// These belong to the background loop.
 	loopBackoff Backoff
+	contention  contention
 
 	// pollMu is held from a poll until its completions have been delivered, which
 	// keeps them in order. It is taken before a member's lock, and guards the rest.
-	pollMu     sync.Mutex
-	request    fabric.Poll
-	latest     *Member // got the latest completion
-	repeated   bool    // it got the one before too
-	spinWanted bool    // more are worth spinning for, as far as that member goes
+	pollMu      sync.Mutex
+	request     fabric.Poll
+	completions uint64  // how many there have been
+	latest      *Member // got the latest completion
+	repeated    bool    // it got the one before too
+	spinWanted  bool    // more are worth spinning for, as far as that member goes
 }
 
 // Of returns the poller of queue. The first call makes it, with opts.
 func Of(queue fabric.CompletionQueue, opts Options) *Poller {
 	return queue.Consumer(func() fabric.Consumer {
-		p := &Poller{queue: queue, opts: opts}
+		p := &Poller{queue: queue, opts: opts, schedYield: schedYield}
 		size := pollBatch
 		if opts.Private {
 			size /= 4 // there is one of these for each connection
@@ -119,6 +123,8 @@ type pollResult struct {
 	more  bool // the queue may hold more
 	spin  bool // as Poller.spinWanted
 	alone bool // one member got the last two deliveries
+
+	completions uint64 // as Poller.completions
 }
 
 // poll reads the queue once and delivers what it finds.
@@ -133,7 +139,8 @@ func (p *Poller) pollLocked(l look) pollResult {
 	p.request.Arm, p.request.Retries, p.request.Expected = l.arm, l.retries, l.expected
 	p.queue.Poll(&p.request)
 	done := p.request.Done
-	r := pollResult{found: len(done) > 0, more: len(done) == cap(done)}
+	p.completions += uint64(len(done))
+	r := pollResult{found: len(done) > 0, more: len(done) == cap(done), completions: p.completions}
 	for len(done) > 0 {
 		tag, n := tagOf(done[0].ID), 1
 		for n < len(done) && tagOf(done[n].ID) == tag {

@@ -186,11 +186,18 @@ func (c *Conn) wakeAll() {
 }
 
 // SetReadDeadline is net.Conn's.
-func (c *Conn) SetReadDeadline(t time.Time) error {
-	return c.whileInUse(func() { c.reads.deadline.Set(t) })
-}
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(&c.reads, t) }
 
 // SetWriteDeadline is net.Conn's.
-func (c *Conn) SetWriteDeadline(t time.Time) error {
-	return c.whileInUse(func() { c.writes.deadline.Set(t) })
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(&c.writes, t) }
+
+// setDeadline does not flush, since it makes nothing due and servers call it around every write.
+func (c *Conn) setDeadline(who *callers, t time.Time) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closer.inUse() {
+		return net.ErrClosed
+	}
+	who.deadline.Set(t)
+	return nil
 }
