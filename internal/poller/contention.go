@@ -11,8 +11,9 @@ import (
 // thread wake every 20 µs for a while. So the loop then yields its core between two
 // polls, and goes on doing that for much longer than it would spin.
 const (
-	// period is how long the loop observes before it decides.
-	period = 8 * time.Millisecond
+	// period is how long the loop observes before it decides. In a much shorter one, a
+	// single garbage collection would pass for contention.
+	period = 32 * time.Millisecond
 
 	// A queue is busy if it gets a completion this often, on average.
 	busyGap = 250 * time.Microsecond

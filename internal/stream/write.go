@@ -32,6 +32,10 @@ func (c *Conn) Write(p []byte) (int, error) {
 
 // WriteBuffers is Write for the concatenation of bufs.
 func (c *Conn) WriteBuffers(bufs [][]byte) (int64, error) {
+	if len(bufs) == 1 { // Write has shorter paths for small messages
+		n, err := c.Write(bufs[0])
+		return int64(n), err
+	}
 	total := 0
 	for _, p := range bufs {
 		total += len(p)
