@@ -18,17 +18,22 @@ const (
 	// A queue is busy if it gets a completion this often, on average.
 	busyGap = 250 * time.Microsecond
 
-	// A yield that lasts longer than quickYield has let another thread do some work.
-	// The core is contended once such yields fill 1/contendedShare of a period, and it
+	// A yield that lasts longer than quickYield has let another thread run. Up to
+	// workYield, that may be just the loop of another process, which polls and yields too.
+	// Two such loops must not keep each other awake.
+	quickYield = 5 * time.Microsecond
+	workYield  = 15 * time.Microsecond
+
+	// The core is contended once longer yields fill 1/contendedShare of a period. It
 	// counts as such for contendedFor, since threads move between cores all the time.
-	quickYield     = 5 * time.Microsecond
 	contendedShare = 5
 	contendedFor   = 200 * time.Millisecond
 
-	// A thread that never waits keeps the core for a whole time slice, and only an
-	// interrupt would get it back sooner. So once yields longer than slowYield have cost
-	// maxDelay, the loop does not yield for yieldPause. That cost is forgotten at
-	// 1/toleratedShare of the passing time, because a peer's garbage collection causes some.
+	// A thread that never waits keeps a yielded core for a whole time slice. Beside one it
+	// is better to sleep, because the kernel lets a thread that wakes up run at once. So
+	// when yields longer than slowYield have cost maxDelay, the loop does not yield for
+	// yieldPause. That cost is forgotten at 1/toleratedShare of the passing time, because
+	// a peer's garbage collection causes some.
 	slowYield      = 500 * time.Microsecond
 	maxDelay       = 20 * time.Millisecond
 	toleratedShare = 3
@@ -75,7 +80,7 @@ func (c *contention) update(now time.Duration, completions uint64) {
 // noteYield records a yield that lasted from start to end.
 func (c *contention) noteYield(start, end time.Duration) {
 	took := end - start
-	if took > quickYield {
+	if took > workYield {
 		c.given += took
 	}
 	if took > slowYield {

@@ -30,12 +30,12 @@ func onCore(t *testing.T, spin, turn time.Duration, test func(*testCore)) {
 // A cost is what the poller has done during a load.
 type cost struct{ arms, yields int32 }
 
-// load lets a pair of completions arrive after every gap, with 20 µs between the two.
-// A spin thus always finds the second, and is worth trying.
+// load lets a pair of completions arrive after every gap. The second comes so soon that
+// a spin finds it before its first yield, and is thus worth trying.
 func (c *testCore) load(gap, length time.Duration) cost {
 	arms, yields := c.queue.arms.Load(), c.yields.Load()
 	for start := time.Now(); time.Since(start) < length; {
-		for _, wait := range []time.Duration{gap, 20 * time.Microsecond} {
+		for _, wait := range []time.Duration{gap, time.Microsecond} {
 			time.Sleep(wait)
 			c.queue.push(c.conn.Tag())
 		}
@@ -70,6 +70,18 @@ func TestLoopSleepsAgainOnceTheCoreIsFree(t *testing.T) {
 		core.load(longGap, contendedFor+2*period)
 		if got := core.load(longGap, 100*longGap); got.arms < 50 {
 			t.Errorf("%+v in about 100 gaps, want an arm for most", got)
+		}
+	})
+}
+
+func TestAnotherYieldingLoopDoesNotKeepTheLoopAwake(t *testing.T) {
+	onCore(t, 0, 100*time.Microsecond, func(core *testCore) {
+		if core.load(longGap, 4*period); !core.conn.poller.contention.high() {
+			t.Fatal("the contention went unnoticed")
+		}
+		core.turn.Store(int64(10 * time.Microsecond))
+		if core.load(longGap, contendedFor+2*period); core.conn.poller.contention.high() {
+			t.Error("the core still counts as contended")
 		}
 	})
 }

@@ -11,7 +11,7 @@ const (
 	crowdSpin = 30 * time.Microsecond
 
 	// contendedSpin is its limit on a contended core, where other threads get that time.
-	contendedSpin = 2 * time.Millisecond
+	contendedSpin = time.Millisecond
 
 	// pollsBeforeYield is how many empty polls in a row the loop makes before it tests
 	// whether its core is contended.
@@ -52,42 +52,46 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 		if !r.spin && !r.more {
 			return false
 		}
-		if r = p.poll(p.pause(now, emptyPolls)); r.found {
+		next, othersRan := p.pause(now, emptyPolls)
+		// If the answer came while another thread had this core, a spin would have delayed it.
+		if r = p.poll(next); r.found && !othersRan {
 			p.loopBackoff.record(true)
 		}
 	}
 }
 
-// pause lets others run between two of the loop's polls, and returns how to make the
-// next. emptyPolls counts those since the last completion.
-func (p *Poller) pause(now time.Duration, emptyPolls uint) look {
+// pause lets others run between two of the loop's polls. It returns how to make the next,
+// and whether another thread has used the core. emptyPolls counts the polls since the
+// last completion.
+func (p *Poller) pause(now time.Duration, emptyPolls uint) (next look, othersRan bool) {
 	if !p.contention.high() {
 		p.turns.yield(now)
 		if emptyPolls > pollsBeforeYield && p.contention.worthTesting(now) {
-			now = p.yieldCore()
+			now, othersRan = p.yieldCore()
 		}
-		return look{now: now, retries: spinRetries}
+		return look{now: now, retries: spinRetries}, othersRan
 	}
-	// Each turn for the goroutines wakes another thread, which would compete for the
-	// cores too. So the turns get rarer: they come after 1, 2, 4, 8... empty polls.
+	// Each runtime.Gosched wakes another thread, which would compete for the cores too.
+	// So the calls get rarer: they come after 1, 2, 4, 8... empty polls.
 	if bits.OnesCount(emptyPolls) <= 1 {
 		p.turns.yield(now)
 	} else {
 		p.turns.yieldIfDue(now)
 	}
 	if emptyPolls > 0 {
-		now = p.yieldCore()
+		now, othersRan = p.yieldCore()
 	}
-	return look{now: now}
+	return look{now: now}, othersRan
 }
 
-// yieldCore lets other threads have the loop's core, and returns the time afterwards.
-func (p *Poller) yieldCore() time.Duration {
+// yieldCore offers the loop's core to other threads. It returns the time afterwards, and
+// whether one of them has used it.
+func (p *Poller) yieldCore() (now time.Duration, othersRan bool) {
 	start := p.turns.now()
 	p.schedYield()
-	end := p.turns.now()
-	p.contention.noteYield(start, end)
-	return end
+	now = p.turns.now()
+	p.contention.noteYield(start, now)
+	return now, now-start > quickYield
 }
 
 // loopLimit returns how long the loop spins without a completion.

@@ -75,7 +75,8 @@ func (m *Member) Tag() uint64 { return m.tag }
 
 // deliver hands completions to the handler, and reports whether more are worth
 // spinning for. They are not if m is watched: its application is busy, and the
-// spin would only take a core from it, unless it is one that yields the core.
+// spin would only take a core from it. On a contended core the loop yields, so
+// there it spins for a watched member too.
 func (m *Member) deliver(done []fabric.Completion, now time.Duration) (spinWanted bool) {
 	m.mu.Lock()
 	m.deliveredAt = now

@@ -80,7 +80,8 @@ func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) {
 // startSpin reports whether the caller should poll for itself, and if so makes it
 // the queue's spinning caller. That saves two changes of goroutine for each
 // message. With other waiters the background loop does better, because it lets
-// those that it wakes run at once. So it does on a contended core, which it yields.
+// those that it wakes run at once. The loop also does better on a contended core,
+// because it yields the core between polls.
 func (m *Member) startSpin(b *Backoff) bool {
 	p := m.poller
 	lone := p.waiters.Load() == 0 && (!p.opts.Private || m.streak > 1) && !p.contention.high()
