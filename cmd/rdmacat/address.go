@@ -117,6 +117,9 @@ func (s addressSyntax) parse(text string) (address, error) {
 		}
 	}
 	port, err := net.LookupPort("tcp", service)
+	if err != nil && strings.EqualFold(host, "unix") {
+		return address{}, fmt.Errorf("%w; a Unix socket is written unix://%s", err, service)
+	}
 	if err != nil {
 		return address{}, err
 	}

@@ -140,6 +140,8 @@ func TestBadUsage(t *testing.T) {
 		"selftest unix:///a":                     "not unix",
 		"-l 1 --forward unix://":                 "missing path",
 		"-l 1 --forward /run/a":                  "unix:///run/a",
+		"-l 1 --forward unix:a.sock":             "unix://a.sock",
+		"-l 1 --forward unix:@a":                 "unix://@a",
 		"-l unix:///a 1 --forward b:1":           "has no port",
 		"-l unix:///a -s ::1 --forward b:1":      "-s does not go with",
 		"-l unix:///a --allow ::1 --forward b:1": "--allow does not go with",
