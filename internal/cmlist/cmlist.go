@@ -19,7 +19,7 @@ type ID struct {
 	Device      string
 	Port        uint32 // of the device; 0 stands for all of them
 
-	Thread int    // that made the ID; 0 if that thread has ended, or the kernel owns the ID
+	Thread int    // that made the ID; 0 if it has ended or is in another PID namespace, or if the kernel owns the ID
 	Module string // of the kernel, if that owns the ID
 }
 

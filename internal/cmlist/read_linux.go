@@ -26,8 +26,8 @@ const (
 	attrDest       = 34 // RDMA_NLDEV_ATTR_RES_DST_ADDR
 )
 
-// Read returns the IDs on every device. It needs no privilege, but inside a PID
-// namespace the kernel shows only the IDs of that namespace's processes.
+// Read returns the IDs on every device. It needs no privilege. The list includes
+// the IDs of processes in other PID namespaces, which have no Thread.
 func Read() ([]ID, error) {
 	devices, err := netlink.RdmaLinkList()
 	switch {
