@@ -33,9 +33,14 @@ type cost struct{ arms, yields int32 }
 // load lets a pair of completions arrive after every gap. The second comes so soon that
 // a spin finds it before its first yield, and is thus worth trying.
 func (c *testCore) load(gap, length time.Duration) cost {
+	return c.loadPairs(gap, time.Microsecond, length)
+}
+
+// loadPairs is load with a given time between the two completions of a pair.
+func (c *testCore) loadPairs(gap, between, length time.Duration) cost {
 	arms, yields := c.queue.arms.Load(), c.yields.Load()
 	for start := time.Now(); time.Since(start) < length; {
-		for _, wait := range []time.Duration{gap, time.Microsecond} {
+		for _, wait := range []time.Duration{gap, between} {
 			time.Sleep(wait)
 			c.queue.push(c.conn.Tag())
 		}
@@ -82,6 +87,18 @@ func TestAnotherYieldingLoopDoesNotKeepTheLoopAwake(t *testing.T) {
 		core.turn.Store(int64(10 * time.Microsecond))
 		if core.load(longGap, contendedFor+2*period); core.conn.poller.contention.high() {
 			t.Error("the core still counts as contended")
+		}
+	})
+}
+
+func TestAnswerThatComesDuringAYieldIsNoReasonToSpin(t *testing.T) {
+	const turn, pairs = 100 * time.Microsecond, 1000
+	onCore(t, 0, turn, func(core *testCore) {
+		// The second completion of each pair arrives while the other thread has the core.
+		const between = turn / 5
+		core.loadPairs(longGap, between, 4*period)
+		if got := core.loadPairs(longGap, between, pairs*(longGap+between)); got.arms < pairs || got.yields > pairs/10 {
+			t.Errorf("%+v for %d pairs, want an arm for each and few yields", got, pairs)
 		}
 	})
 }
