@@ -1,0 +1,148 @@
+// Opens the device, runs the part that the argument names, and makes its connections.
+
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "harness.h"
+
+struct rdma_event_channel *events;
+struct ibv_comp_channel *interrupts;
+struct ibv_pd *pd;
+struct ibv_cq *cq;
+
+static void set_up(void) {
+	CHECK(events = rdma_create_event_channel());
+	struct ibv_context *device = rdma_get_devices(NULL)[0];
+	CHECK(pd = ibv_alloc_pd(device));
+	CHECK(interrupts = ibv_create_comp_channel(device));
+	CHECK(cq = ibv_create_cq(device, 1 << 16, NULL, interrupts, 0));
+}
+
+struct sockaddr *address(void) {
+	static struct sockaddr_in a;
+	a = (struct sockaddr_in){AF_INET, htons(7000), {htonl(0xc0000201)}};
+	return (struct sockaddr *)&a;
+}
+
+struct rdma_cm_id *new_id(void *context) {
+	struct rdma_cm_id *id;
+	CHECK(rdma_create_id(events, &id, context, RDMA_PS_TCP) == 0);
+	return id;
+}
+
+struct rdma_cm_id *expect(enum rdma_cm_event_type kind) {
+	struct rdma_cm_event *e;
+	CHECK(rdma_get_cm_event(events, &e) == 0);
+	if (e->event != kind)
+		fprintf(stderr, "got %s, want %s\n", rdma_event_str(e->event), rdma_event_str(kind));
+	CHECK(e->event == kind);
+	struct rdma_cm_id *id = e->id;
+	rdma_ack_cm_event(e);
+	return id;
+}
+
+struct ibv_qp *new_qp(void) {
+	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){
+		.send_cq = cq, .recv_cq = cq, .cap = {DEPTH, DEPTH, 1, 1}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1,
+	});
+	CHECK(qp);
+	return qp;
+}
+
+// An ID's context is its queue pair.
+static void enter(struct rdma_cm_id *id, enum ibv_qp_state from, enum ibv_qp_state to) {
+	for (; from <= to; from++) {
+		struct ibv_qp_attr a = {.qp_state = from};
+		int mask;
+		CHECK(rdma_init_qp_attr(id, &a, &mask) == 0);
+		CHECK(ibv_modify_qp(id->context, &a, mask) == 0);
+	}
+}
+
+static struct rdma_conn_param *parameters(struct rdma_cm_id *id) {
+	static struct rdma_conn_param p;
+	p = (struct rdma_conn_param){.qp_num = ((struct ibv_qp *)id->context)->qp_num, .rnr_retry_count = 7};
+	return &p;
+}
+
+struct rdma_cm_id *start_listening(void) {
+	struct rdma_cm_id *id = new_id(NULL);
+	CHECK(rdma_bind_addr(id, address()) == 0 && rdma_listen(id, 0) == 0);
+	return id;
+}
+
+struct rdma_cm_id *prepare_dial(struct ibv_qp *qp) {
+	struct rdma_cm_id *id = new_id(qp);
+	CHECK(rdma_resolve_addr(id, NULL, address(), 1000) == 0 && expect(RDMA_CM_EVENT_ADDR_RESOLVED) == id);
+	CHECK(rdma_resolve_route(id, 1000) == 0 && expect(RDMA_CM_EVENT_ROUTE_RESOLVED) == id);
+	enter(id, IBV_QPS_INIT, IBV_QPS_INIT);
+	return id;
+}
+
+struct rdma_cm_id *dial(struct rdma_cm_id *id) {
+	CHECK(rdma_connect(id, parameters(id)) == 0);
+	return id;
+}
+
+void finish_dial(void) {
+	struct rdma_cm_id *id = expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+	enter(id, IBV_QPS_RTR, IBV_QPS_RTS);
+	CHECK(rdma_establish(id) == 0);
+}
+
+void post_receive(struct ibv_qp *qp) {
+	struct ibv_recv_wr *bad;
+	CHECK(ibv_post_recv(qp, &(struct ibv_recv_wr){.wr_id = (uintptr_t)qp}, &bad) == 0);
+}
+
+struct rdma_cm_id *answer(struct rdma_cm_id *id, struct ibv_qp *qp, int receives) {
+	id->context = qp;
+	enter(id, IBV_QPS_INIT, IBV_QPS_RTS);
+	while (receives-- > 0)
+		post_receive(qp);
+	CHECK(rdma_accept(id, parameters(id)) == 0);
+	return id;
+}
+
+void post_send(struct ibv_qp *qp) {
+	struct ibv_send_wr *bad;
+	CHECK(ibv_post_send(qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, &bad) == 0);
+}
+
+struct ibv_wc completion(void) {
+	struct ibv_wc wc;
+	while (ibv_poll_cq(cq, 1, &wc) == 0) {
+	}
+	return wc;
+}
+
+void hang_up(struct rdma_cm_id *id) { CHECK(ibv_destroy_qp(id->context) == 0 && rdma_destroy_id(id) == 0); }
+
+long pinned_kib(void) {
+	long kib = -1;
+	FILE *status = fopen("/proc/self/status", "r");
+	for (char line[512]; fgets(line, sizeof line, status);)
+		sscanf(line, "VmPin: %ld", &kib);
+	fclose(status);
+	return kib;
+}
+
+static const struct part *find_part(const struct part *list, const char *name) {
+	for (; list->name; list++)
+		if (strcmp(name, list->name) == 0)
+			return list;
+	return NULL;
+}
+
+int main(int argc, char **argv) {
+	prctl(PR_SET_PDEATHSIG, SIGKILL); // so that a failure leaves no child behind
+	const struct part *part = argc == 2 ? find_part(plain_parts, argv[1]) ?: find_part(card_parts, argv[1]) : NULL;
+	if (!part) {
+		fprintf(stderr, "no such test\n");
+		return 2;
+	}
+	set_up();
+	part->run();
+	return 0;
+}
