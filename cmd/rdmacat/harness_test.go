@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -30,7 +31,19 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	catchIgnoredSignals()
 	os.Exit(m.Run())
+}
+
+// catchIgnoredSignals makes sure that the rdmacats of the tests receive the signals that
+// they are sent, even if the tests run under nohup or as a background job of a script.
+// A child process inherits a signal that is ignored, but not one that is caught.
+func catchIgnoredSignals() {
+	for _, s := range []os.Signal{os.Interrupt, syscall.SIGHUP} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 }
 
 // A network is a scheme with a local address on which it works.

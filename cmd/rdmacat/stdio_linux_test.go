@@ -239,6 +239,25 @@ func TestProxyCommandEndsInOrder(t *testing.T) {
 	})
 }
 
+func TestSignalThatWasIgnoredAtStartStaysIgnored(t *testing.T) {
+	for name, ignored := range map[string]os.Signal{"HUP": syscall.SIGHUP, "INT": syscall.SIGINT} {
+		t.Run(name, func(t *testing.T) {
+			s := newServer(t, soft)
+			p := rdmacat(t, "-v", s.url) // with -v, it names the signal that stopped it
+			p.Path = "/bin/sh"
+			p.Args = append([]string{"sh", "-c", `trap "" ` + name + `; exec "$@"`, "sh"}, p.Args...)
+			stdin := p.openStdin()
+			p.start()
+			c := s.accept()
+			must(t, p.Process.Signal(ignored))
+			say(t, stdin, "still here")
+			hear(t, c, "still here")
+			must(t, p.Process.Signal(syscall.SIGTERM))
+			p.exits(exitFailure, syscall.SIGTERM.String())
+		})
+	}
+}
+
 func TestHangupInMidStreamResets(t *testing.T) {
 	on(t, confirming(), func(t *testing.T, n network) {
 		s := newServer(t, n)

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"os/signal"
 	"syscall"
 	"testing"
 	"time"
@@ -116,9 +115,6 @@ func TestSocketFileIsRemovedAtExit(t *testing.T) {
 		path := socketPath(t)
 		relay := unixRelay(t, path, s)
 		wantRelayed(t, relay.listening(), s)
-		if signal.Ignored(stop) { // as under nohup, and the relay inherits that
-			stop = syscall.SIGTERM
-		}
 		must(t, relay.Process.Signal(stop))
 		relay.exits(0)
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
