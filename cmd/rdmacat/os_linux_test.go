@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -149,10 +148,7 @@ func TestBackgroundJobLeavesTheKeyboardAlone(t *testing.T) {
 	s := newServer(t, soft)
 	p := rdmacat(t, s.url)
 	term := p.onTerminal()
-	shell, err := exec.LookPath("sh")
-	must(t, err)
-	p.Path, p.Args = shell, append([]string{"sh", "-mc", `"$@" & wait $!; status=$?; read line; echo "$line"; exit $status`, "sh"}, p.Args...)
-	p.start()
+	p.inShell(`set -m; "$@" & wait $!; status=$?; read line; echo "$line"; exit $status`).start()
 	c := s.accept()
 	say(t, term.keyboard, "for the shell\n")
 	say(t, c, "download, ")

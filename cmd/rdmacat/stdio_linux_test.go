@@ -244,8 +244,7 @@ func TestSignalThatWasIgnoredAtStartStaysIgnored(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newServer(t, soft)
 			p := rdmacat(t, "-v", s.url) // with -v, it names the signal that stopped it
-			p.Path = "/bin/sh"
-			p.Args = append([]string{"sh", "-c", `trap "" ` + name + `; exec "$@"`, "sh"}, p.Args...)
+			p.inShell(`trap "" ` + name + `; exec "$@"`)
 			stdin := p.openStdin()
 			p.start()
 			c := s.accept()
