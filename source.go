@@ -8,7 +8,7 @@ package source
 import (
 	"embed"
 
-	"github.com/rdmanet/rdmanet/internal/source"
+	"github.com/rdmanet/rdmanet/internal/rdmago/source"
 )
 
 //go:embed go.mod go.sum buffer cm all:internal rdmanet

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/pages"
+	"github.com/rdmanet/rdmanet/internal/os/pages"
 )
 
 const (

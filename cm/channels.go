@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 const (
@@ -18,20 +18,20 @@ const (
 
 // dialChannels lends event channels to dialers, and keeps those that come back.
 var dialChannels struct {
-	mu       sync.Mutex       // guards the rest
-	lent     int              // counting those that are being opened
-	spare    []*verbs.Channel // the most recently used is last
-	unused   int              // how many of the first spare ones nobody has taken since the last trim
-	trimming bool             // a trim is coming
+	mu       sync.Mutex         // guards the rest
+	lent     int                // counting those that are being opened
+	spare    []*ibverbs.Channel // the most recently used is last
+	unused   int                // how many of the first spare ones nobody has taken since the last trim
+	trimming bool               // a trim is coming
 }
 
 // borrowChannel returns a channel with no IDs, or nil if none can be had.
-func borrowChannel() *verbs.Channel {
+func borrowChannel() *ibverbs.Channel {
 	channel, mayOpen := takeSpareChannel()
 	if !mayOpen {
 		return channel
 	}
-	channel, err := verbs.NewChannel()
+	channel, err := ibverbs.NewChannel()
 	if err != nil { // descriptors are short, and the shared channel will do
 		dialChannels.mu.Lock()
 		defer dialChannels.mu.Unlock()
@@ -42,7 +42,7 @@ func borrowChannel() *verbs.Channel {
 
 // takeSpareChannel returns a spare channel, or else reports whether the caller
 // may open one.
-func takeSpareChannel() (channel *verbs.Channel, mayOpen bool) {
+func takeSpareChannel() (channel *ibverbs.Channel, mayOpen bool) {
 	p := &dialChannels
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -59,7 +59,7 @@ func takeSpareChannel() (channel *verbs.Channel, mayOpen bool) {
 }
 
 // returnChannel takes back what borrowChannel returned, once it has no IDs.
-func returnChannel(channel *verbs.Channel) {
+func returnChannel(channel *ibverbs.Channel) {
 	if channel == nil {
 		return
 	}

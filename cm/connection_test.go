@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/fabrictest"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/fabrictest"
 )
 
 func must(t *testing.T, err error) {
@@ -38,10 +38,10 @@ func waitUntil(t *testing.T, what string, done func() bool) {
 type rig struct {
 	t        *testing.T
 	listener *Listener
-	device   *verbs.Device
-	pd       verbs.PD
-	cqs      *verbs.CQSet
-	cq       *verbs.CQ
+	device   *ibverbs.Device
+	pd       ibverbs.PD
+	cqs      *ibverbs.CQSet
+	cq       *ibverbs.CQ
 }
 
 func newRig(t *testing.T) *rig {
@@ -54,13 +54,13 @@ func newRig(t *testing.T) *rig {
 	r.listener, err = Listen(netip.AddrPortFrom(netip.MustParseAddr(name), 0), Options{})
 	must(t, err)
 	t.Cleanup(func() { _ = r.listener.Close() })
-	r.device, err = verbs.OpenDevice(r.resolve().device) // that ID keeps the device open
+	r.device, err = ibverbs.OpenDevice(r.resolve().device) // that ID keeps the device open
 	must(t, err)
 	t.Cleanup(r.device.Close)
 	r.pd, err = r.device.NewPD()
 	must(t, err)
 	t.Cleanup(r.pd.Close)
-	r.cqs, err = r.device.NewCQSet(0, func(verbs.Tag, error) {})
+	r.cqs, err = r.device.NewCQSet(0, func(ibverbs.Tag, error) {})
 	must(t, err)
 	go func() { _ = r.cqs.Serve(func() {}) }()
 	t.Cleanup(r.cqs.Close)
@@ -76,7 +76,7 @@ func (r *rig) resolve() *ID {
 	return id
 }
 
-func (r *rig) newQP(id *ID) *verbs.QP {
+func (r *rig) newQP(id *ID) *ibverbs.QP {
 	qp, err := r.device.NewQP(id.raw, r.pd, r.cq, 2, 2)
 	must(r.t, err)
 	return qp
@@ -85,7 +85,7 @@ func (r *rig) newQP(id *ID) *verbs.QP {
 // A side is one end of a connection.
 type side struct {
 	*ID
-	qp   *verbs.QP
+	qp   *ibverbs.QP
 	down chan error
 }
 
@@ -115,7 +115,7 @@ func (r *rig) completions() []fabric.Completion {
 }
 
 // postReceive gives qp something to flush. No message comes, so the key is never checked.
-func postReceive(t *testing.T, qp *verbs.QP) {
+func postReceive(t *testing.T, qp *ibverbs.QP) {
 	must(t, qp.Post(&fabric.Batch{Recvs: []fabric.Recv{{Buf: make([]byte, 1), Key: 1}}}))
 }
 
@@ -190,7 +190,7 @@ func TestLocalFailureIsReportedBeforeTheFlush(t *testing.T) {
 	dialer.mu.Lock()
 	dialer.ID.down = func(error) { flushed <- r.completions() }
 	dialer.mu.Unlock()
-	dialer.end(verbs.ErrRemoved)
+	dialer.end(ibverbs.ErrRemoved)
 	if done := fabrictest.Receive(t, flushed, "call of down"); len(done) > 0 {
 		t.Errorf("the owner saw %+v before it knew why", done)
 	}
@@ -253,10 +253,10 @@ func TestListenerOutlivesAFailover(t *testing.T) {
 // A queue pair is made in another way on mlx5. rxe's provider knows that way too.
 func TestQueuePairWithListedOperations(t *testing.T) {
 	r := newRig(t)
-	if r.device.Limits.Driver != verbs.RXE {
+	if r.device.Limits.Driver != ibverbs.RXE {
 		t.Skip("needs rxe")
 	}
-	r.device.Limits.Driver = verbs.MLX5
+	r.device.Limits.Driver = ibverbs.MLX5
 	dialer, _ := r.connect()
 	if dialer.qp.MaxInline != 188 {
 		t.Errorf("%d bytes fit inline, so the list was refused", dialer.qp.MaxInline)

@@ -3,7 +3,7 @@ package cm
 import (
 	"net/netip"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 // A Device is an RDMA device that the kernel knows. This process may still be
@@ -15,7 +15,7 @@ type Device struct {
 
 	reliable     bool     // whether it has reliable connections (RC), which rdma_cm needs
 	nodes        []string // its /dev/infiniband/uverbsN
-	driver       verbs.Driver
+	driver       ibverbs.Driver
 	zeroGUID     bool   // its node GUID is zero
 	siwInterface string // the one that a device of siw was made on, if the kernel tells
 }

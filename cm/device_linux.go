@@ -14,7 +14,7 @@ import (
 
 	"github.com/Mellanox/rdmamap"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 func readDevices() ([]Device, error) {
@@ -58,7 +58,7 @@ func describeDevice(name string, links []link) (Device, error) {
 	kind := enumName(string(nodeType))
 	device := Device{Name: name, IWARP: kind == "RNIC", reliable: kind == "RNIC" || kind == "CA"}
 	device.driver, device.zeroGUID = readDriver(dir), readAttribute(dir, "node_guid") == "0000:0000:0000:0000"
-	if device.driver == verbs.SIW {
+	if device.driver == ibverbs.SIW {
 		device.siwInterface = portDir(filepath.Join(dir, rdmamap.RdmaPortsdir, "1")).gidInterface(0)
 	}
 	for _, node := range rdmamap.GetRdmaCharDevices(name) {
@@ -79,15 +79,15 @@ func describeDevice(name string, links []link) (Device, error) {
 
 // readDriver identifies the device in dir without opening it. A software device
 // has no PCI vendor, and describes itself.
-func readDriver(dir string) verbs.Driver {
+func readDriver(dir string) ibverbs.Driver {
 	switch readAttribute(dir, "node_desc") {
 	case "rxe":
-		return verbs.RXE
+		return ibverbs.RXE
 	case "Software iWARP stack":
-		return verbs.SIW
+		return ibverbs.SIW
 	}
 	vendor, _ := strconv.ParseUint(readAttribute(dir, "device/vendor"), 0, 32) // 0 is no vendor's
-	return verbs.DriverOf(uint32(vendor))
+	return ibverbs.DriverOf(uint32(vendor))
 }
 
 // readAttribute returns a value in sysfs, or "" where the kernel has none to give,

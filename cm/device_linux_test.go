@@ -12,7 +12,7 @@ import (
 
 	"github.com/Mellanox/rdmamap"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 // fakeSysfs points rdmamap at a class folder with these files, named DEVICE/PATH.
@@ -129,14 +129,14 @@ func TestDescribeDevices(t *testing.T) {
 func TestDriverAndGUID(t *testing.T) {
 	for _, c := range []struct {
 		file, content string
-		driver        verbs.Driver
+		driver        ibverbs.Driver
 		zeroGUID      bool
 	}{
-		{"device/vendor", "0x15b3", verbs.MLX5, false},
-		{"device/vendor", "0x8086", verbs.IRDMA, false},
-		{"node_desc", "Software iWARP stack", verbs.SIW, false},
-		{"node_guid", "0002:c903:0000:0001", verbs.OtherDriver, false},
-		{"node_guid", "0000:0000:0000:0000", verbs.OtherDriver, true},
+		{"device/vendor", "0x15b3", ibverbs.MLX5, false},
+		{"device/vendor", "0x8086", ibverbs.IRDMA, false},
+		{"node_desc", "Software iWARP stack", ibverbs.SIW, false},
+		{"node_guid", "0002:c903:0000:0001", ibverbs.OtherDriver, false},
+		{"node_guid", "0000:0000:0000:0000", ibverbs.OtherDriver, true},
 	} {
 		fakeSysfs(t, map[string]string{"d/node_type": "1: CA", "d/" + c.file: c.content})
 		if d, err := describeDevice("d", nil); err != nil || d.driver != c.driver || d.zeroGUID != c.zeroGUID {

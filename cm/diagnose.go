@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"os"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/memlock"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/os/memlock"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // Available returns nil if this process can make RDMA connections. Otherwise its
@@ -57,9 +57,9 @@ type host struct {
 }
 
 var thisHost = host{
-	load:         verbs.Load,
+	load:         ibverbs.Load,
 	devices:      readDevices,
-	verbsDevices: verbs.DeviceNames,
+	verbsDevices: ibverbs.DeviceNames,
 	exists: func(path string) bool {
 		_, err := os.Stat(path)
 		return err == nil

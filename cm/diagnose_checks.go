@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/memlock"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/os/memlock"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 const (
@@ -39,9 +39,9 @@ type exam struct {
 // findings yields the outcome of each check, the most basic first.
 func (e *exam) findings(yield func(*finding) bool) {
 	loadErr := e.load()
-	built := !errors.Is(loadErr, verbs.ErrNoCgo) && !errors.Is(loadErr, verbs.ErrNotLinux)
+	built := !errors.Is(loadErr, ibverbs.ErrNoCgo) && !errors.Is(loadErr, ibverbs.ErrNotLinux)
 	always := func() bool { return true }
-	onLinux := func() bool { return !errors.Is(loadErr, verbs.ErrNotLinux) }
+	onLinux := func() bool { return !errors.Is(loadErr, ibverbs.ErrNotLinux) }
 	anyLeft := func() bool { return len(e.usable) > 0 }
 	for _, c := range []struct {
 		name    string
@@ -92,12 +92,12 @@ func (e *exam) complete() *finding {
 
 func checkBuild(loadErr error) *finding {
 	switch {
-	case errors.Is(loadErr, verbs.ErrWindows):
+	case errors.Is(loadErr, ibverbs.ErrWindows):
 		return failed(loadErr.Error(),
 			"use soft:// at both ends, or tcp://; on InfiniBand both run over IPoIB, so dial the address of the peer's IPoIB interface").causedBy(loadErr)
-	case errors.Is(loadErr, verbs.ErrNotLinux):
+	case errors.Is(loadErr, ibverbs.ErrNotLinux):
 		return failed(loadErr.Error(), useSoft).causedBy(loadErr)
-	case errors.Is(loadErr, verbs.ErrNoCgo):
+	case errors.Is(loadErr, ibverbs.ErrNoCgo):
 		return failed(loadErr.Error(), "rebuild it with CGO_ENABLED=1 and a C compiler, or "+useSoft).causedBy(loadErr)
 	}
 	return passed("Linux, with cgo")
@@ -348,7 +348,7 @@ func connectionBytes(devices []Device) (each, first int64) {
 	const depth = fabric.UsualDepth
 	for i, d := range devices {
 		need := d.driver.FirstConnectionBytes(depth, depth)
-		if d.driver == verbs.OtherDriver {
+		if d.driver == ibverbs.OtherDriver {
 			need = 0 // an estimate is no reason to refuse to try
 		}
 		if i == 0 || need < first {

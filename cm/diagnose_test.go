@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // A fakeHost is healthy until a test breaks it.
@@ -26,7 +26,7 @@ type fakeHost struct {
 }
 
 func fakeDevice(name, iface, addr string) Device {
-	return Device{Name: name, reliable: true, driver: verbs.RXE, nodes: []string{"/dev/" + name}, Ports: []Port{{
+	return Device{Name: name, reliable: true, driver: ibverbs.RXE, nodes: []string{"/dev/" + name}, Ports: []Port{{
 		Number: 1, Transport: transportRoCE, Active: true, State: "ACTIVE",
 		Interfaces: []string{iface}, Addrs: []netip.Addr{netip.MustParseAddr(addr)},
 	}}}
@@ -71,10 +71,10 @@ func TestEachFaultHasItsOwnDiagnosis(t *testing.T) {
 		check, cause, remedy string
 		spoil                func(*fakeHost)
 	}{
-		{"build", "only on Linux", "soft://", func(f *fakeHost) { f.loadErr = verbs.ErrNotLinux }},
-		{"build", "NetworkDirect is not supported", "IPoIB", func(f *fakeHost) { f.loadErr = verbs.ErrWindows }},
-		{"build", "without cgo", "CGO_ENABLED=1", func(f *fakeHost) { f.loadErr = verbs.ErrNoCgo }},
-		{"libraries", "cannot load the RDMA libraries", "librdmacm1", func(f *fakeHost) { f.loadErr = verbs.ErrNoLibrary }},
+		{"build", "only on Linux", "soft://", func(f *fakeHost) { f.loadErr = ibverbs.ErrNotLinux }},
+		{"build", "NetworkDirect is not supported", "IPoIB", func(f *fakeHost) { f.loadErr = ibverbs.ErrWindows }},
+		{"build", "without cgo", "CGO_ENABLED=1", func(f *fakeHost) { f.loadErr = ibverbs.ErrNoCgo }},
+		{"libraries", "cannot load the RDMA libraries", "librdmacm1", func(f *fakeHost) { f.loadErr = ibverbs.ErrNoLibrary }},
 		{"devices", "no RDMA device on this host;", "soft://", func(f *fakeHost) { f.devices = nil }},
 		{"devices", "RDMA core is not loaded", "soft://", func(f *fakeHost) { f.devices, f.missing = nil, coreClass }},
 		{"devices", "no reliable connections (RC) on dev0", "EFA", func(f *fakeHost) { f.devices[0].reliable = false }},
@@ -90,7 +90,7 @@ func TestEachFaultHasItsOwnDiagnosis(t *testing.T) {
 		{"addresses", "no IP address", "IPoIB", func(f *fakeHost) { *f.port() = Port{Transport: transportInfiniBand, Active: true} }},
 		{"addresses", "no IP address", "network namespace", func(f *fakeHost) { f.port().Addrs, f.port().Interfaces = nil, nil }},
 		{"memlock", "is 16 KiB, and each connection needs 44 KiB;", "ulimit -l", func(f *fakeHost) { f.lockLimit = 16 << 10 }},
-		{"memlock", "with its queues, and the first", "ulimit -l", func(f *fakeHost) { f.lockLimit, f.devices[0].driver = 64<<10, verbs.MLX5 }},
+		{"memlock", "with its queues, and the first", "ulimit -l", func(f *fakeHost) { f.lockLimit, f.devices[0].driver = 64<<10, ibverbs.MLX5 }},
 		{"devices", "node GUID of dev0 is zero", "virtual function", func(f *fakeHost) { f.devices[0].zeroGUID = true }},
 	} {
 		t.Run(c.cause, func(t *testing.T) {
@@ -127,7 +127,7 @@ func TestWarningsLeaveRDMAAvailable(t *testing.T) {
 
 func TestDiagnoseReportsIndependentFaultsTogether(t *testing.T) {
 	f := newFakeHost()
-	f.devices, f.loadErr, f.lockLimit = nil, verbs.ErrNoLibrary, 0
+	f.devices, f.loadErr, f.lockLimit = nil, ibverbs.ErrNoLibrary, 0
 	failures := slices.DeleteFunc(f.host().diagnose(nil), func(f Finding) bool { return !f.Failed })
 	if len(failures) != 3 {
 		t.Fatalf("failures are %+v; want devices, libraries and memlock", failures)

@@ -9,17 +9,17 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // Two goroutines serve the process from its first ID on: one hands out the
 // events of the shared channel, and one looks out for the removal of devices.
 // Neither makes a call that waits for a peer.
 var events struct {
-	mu     sync.Mutex     // guards the rest
-	shared *verbs.Channel // nil until startEvents has succeeded, and then fixed
-	ids    map[verbs.Tag]*ID
+	mu     sync.Mutex       // guards the rest
+	shared *ibverbs.Channel // nil until startEvents has succeeded, and then fixed
+	ids    map[ibverbs.Tag]*ID
 }
 
 // startEvents opens the channel unless it is open. A failure is not remembered,
@@ -35,14 +35,14 @@ func startEvents() error {
 	if err := Available(); err != nil {
 		return err
 	}
-	shared, err := verbs.Open()
+	shared, err := ibverbs.Open()
 	if err != nil {
 		return fmt.Errorf("%w: %w", fabric.ErrUnavailable, err)
 	}
-	events.shared, events.ids = shared, map[verbs.Tag]*ID{}
+	events.shared, events.ids = shared, map[ibverbs.Tag]*ID{}
 	go dispatchEvents()
 	go func() {
-		for verbs.WaitHotplug() {
+		for ibverbs.WaitHotplug() {
 			wantSurvey()
 			watchSIWListeners() // a wildcard listens on a new device too
 		}
@@ -63,7 +63,7 @@ func untrack(id *ID) {
 }
 
 // tracked returns the ID with that tag, or nil if it has been closed.
-func tracked(tag verbs.Tag) *ID {
+func tracked(tag ibverbs.Tag) *ID {
 	events.mu.Lock()
 	defer events.mu.Unlock()
 	return events.ids[tag]
@@ -80,15 +80,15 @@ func dispatchEvents() {
 	}
 }
 
-func dispatchAndGoOn(event verbs.Event) (stop bool) {
+func dispatchAndGoOn(event ibverbs.Event) (stop bool) {
 	dispatch(event)
 	return false
 }
 
 // dispatch hands an event to its ID. It never blocks.
-func dispatch(event verbs.Event) {
+func dispatch(event ibverbs.Event) {
 	id := tracked(event.Tag)
-	if event.Kind == verbs.ConnectRequest {
+	if event.Kind == ibverbs.ConnectRequest {
 		request := newID(event.Request, nil)
 		request.peer = Params{event.Data, event.ReadDepth}
 		if id == nil || !id.listener.offer(request) {
@@ -100,17 +100,17 @@ func dispatch(event verbs.Event) {
 		return
 	}
 	switch event.Kind {
-	case verbs.Other:
-	case verbs.AddrChange:
+	case ibverbs.Other:
+	case ibverbs.AddrChange:
 		// A connection either survives a failover or times out.
 		if id.listener != nil {
 			id.addrChanged.Store(true)
 			go id.listener.relisten(id)
 		}
-	case verbs.Resolved, verbs.Established:
+	case ibverbs.Resolved, ibverbs.Established:
 		id.advance(event)
-	case verbs.DeviceRemoval:
-		id.end(verbs.ErrRemoved)
+	case ibverbs.DeviceRemoval:
+		id.end(ibverbs.ErrRemoved)
 		wantSurvey()
 	default:
 		id.end(eventError(event, id.isEstablished()))
@@ -132,14 +132,14 @@ func wantSurvey() {
 // endStranded ends the IDs whose device is gone. The kernel tells most of them
 // itself, but not a request that awaits its answer, nor a wildcard listener.
 func endStranded() {
-	stranded, anyLeft := verbs.Survey()
+	stranded, anyLeft := ibverbs.Survey()
 	for _, tag := range stranded {
 		if id := tracked(tag); id != nil {
-			id.end(verbs.ErrRemoved)
+			id.end(ibverbs.ErrRemoved)
 		}
 	}
 	if !anyLeft {
-		endAll(verbs.ErrRemoved, func(id *ID) bool { return id.listener != nil })
+		endAll(ibverbs.ErrRemoved, func(id *ID) bool { return id.listener != nil })
 	}
 }
 
@@ -182,19 +182,19 @@ const (
 )
 
 // eventError is the error of an event that ends an ID.
-func eventError(event verbs.Event, established bool) error {
+func eventError(event ibverbs.Event, established bool) error {
 	switch event.Kind {
-	case verbs.Disconnected:
+	case ibverbs.Disconnected:
 		if event.Status == -int(syscall.ETIMEDOUT) { // an iWARP card's TCP has given up
 			return fabric.Failure(syscall.ETIMEDOUT, "the peer's device does not answer")
 		}
 		return fabric.ErrDisconnected
-	case verbs.Rejected:
+	case ibverbs.Rejected:
 		if established { // the acceptor went before the handshake's last packet came
 			return fabric.ErrDisconnected
 		}
 		return rejection(event)
-	case verbs.Unreachable:
+	case ibverbs.Unreachable:
 		return fabric.Failure(syscall.ETIMEDOUT, "the peer's RDMA connection manager does not answer")
 	}
 	if event.Status >= -1 { // librdmacm's own failures are a bare -1, not EPERM
@@ -202,15 +202,15 @@ func eventError(event verbs.Event, established bool) error {
 	}
 	errno := syscall.Errno(-event.Status)
 	switch {
-	case event.Kind == verbs.RouteError:
+	case event.Kind == ibverbs.RouteError:
 		return fabric.Failure(syscall.EHOSTUNREACH, "the fabric has no path to the peer: "+errno.Error())
-	case event.Kind == verbs.AddrError && (errors.Is(errno, syscall.ETIMEDOUT) || errors.Is(errno, syscall.ENXIO)):
+	case event.Kind == ibverbs.AddrError && (errors.Is(errno, syscall.ETIMEDOUT) || errors.Is(errno, syscall.ENXIO)):
 		errno = syscall.EHOSTUNREACH // no neighbour answered
 	}
 	return os.NewSyscallError("connect", errno)
 }
 
-func rejection(event verbs.Event) error {
+func rejection(event ibverbs.Event) error {
 	switch status := event.Status; {
 	case status == rejectByConsumer, status < 0: // iWARP's status is an errno
 		return &RejectedError{Data: event.Data}

@@ -5,31 +5,31 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 func TestEventError(t *testing.T) {
 	for _, c := range []struct {
-		kind     verbs.EventKind
+		kind     ibverbs.EventKind
 		status   int
 		want     syscall.Errno
 		rejected bool
 	}{
-		{verbs.Rejected, rejectNoListener, syscall.ECONNREFUSED, false},
-		{verbs.Rejected, rejectByConsumer, syscall.ECONNREFUSED, true},
-		{verbs.Rejected, -int(syscall.ECONNRESET), syscall.ECONNREFUSED, true},
-		{verbs.Rejected, rejectTimeout, syscall.ECONNABORTED, false},
-		{verbs.Rejected, rejectStale, syscall.ESTALE, false},
-		{verbs.Rejected, 3, syscall.ECONNREFUSED, false},
-		{verbs.Unreachable, -int(syscall.ETIMEDOUT), syscall.ETIMEDOUT, false},
-		{verbs.ConnectError, -1, syscall.ECONNABORTED, false},
-		{verbs.AddrError, -int(syscall.ETIMEDOUT), syscall.EHOSTUNREACH, false},
-		{verbs.AddrError, -int(syscall.ENETUNREACH), syscall.ENETUNREACH, false},
-		{verbs.RouteError, -int(syscall.EINVAL), syscall.EHOSTUNREACH, false},
-		{verbs.Disconnected, 0, syscall.ECONNRESET, false},
-		{verbs.Disconnected, -int(syscall.ETIMEDOUT), syscall.ETIMEDOUT, false},
+		{ibverbs.Rejected, rejectNoListener, syscall.ECONNREFUSED, false},
+		{ibverbs.Rejected, rejectByConsumer, syscall.ECONNREFUSED, true},
+		{ibverbs.Rejected, -int(syscall.ECONNRESET), syscall.ECONNREFUSED, true},
+		{ibverbs.Rejected, rejectTimeout, syscall.ECONNABORTED, false},
+		{ibverbs.Rejected, rejectStale, syscall.ESTALE, false},
+		{ibverbs.Rejected, 3, syscall.ECONNREFUSED, false},
+		{ibverbs.Unreachable, -int(syscall.ETIMEDOUT), syscall.ETIMEDOUT, false},
+		{ibverbs.ConnectError, -1, syscall.ECONNABORTED, false},
+		{ibverbs.AddrError, -int(syscall.ETIMEDOUT), syscall.EHOSTUNREACH, false},
+		{ibverbs.AddrError, -int(syscall.ENETUNREACH), syscall.ENETUNREACH, false},
+		{ibverbs.RouteError, -int(syscall.EINVAL), syscall.EHOSTUNREACH, false},
+		{ibverbs.Disconnected, 0, syscall.ECONNRESET, false},
+		{ibverbs.Disconnected, -int(syscall.ETIMEDOUT), syscall.ETIMEDOUT, false},
 	} {
-		err := eventError(verbs.Event{Kind: c.kind, Status: c.status}, false)
+		err := eventError(ibverbs.Event{Kind: c.kind, Status: c.status}, false)
 		if !errors.Is(err, c.want) || errors.As(err, new(*RejectedError)) != c.rejected {
 			t.Errorf("%+v: got %#v", c, err)
 		}
@@ -37,7 +37,7 @@ func TestEventError(t *testing.T) {
 }
 
 func TestRejectionOfAnEstablishedConnectionIsAReset(t *testing.T) {
-	err := eventError(verbs.Event{Kind: verbs.Rejected, Status: rejectByConsumer}, true)
+	err := eventError(ibverbs.Event{Kind: ibverbs.Rejected, Status: rejectByConsumer}, true)
 	if !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("got %v", err)
 	}

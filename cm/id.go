@@ -12,8 +12,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // Params are what one end tells the other while they connect.
@@ -48,13 +48,13 @@ type RejectedError = fabric.RejectedError
 // device may wait for that.
 type ID struct {
 	// These are fixed before the ID is handed out.
-	tag           verbs.Tag
+	tag           ibverbs.Tag
 	listener      *Listener // if the ID is one of its own
-	device        *verbs.Context
+	device        *ibverbs.Context
 	local, remote netip.AddrPort
 
 	calls  sync.Mutex // held during each call on raw, which may take minutes; guards the two flags
-	raw    verbs.ID
+	raw    ibverbs.ID
 	linked bool // raw has been told to connect or accept, and not yet to disconnect
 	closed bool
 
@@ -66,9 +66,9 @@ type ID struct {
 	// room for one success and for the failure that ends the ID.
 	steps chan error
 
-	mu          sync.Mutex     // guards the rest
-	dialChannel *verbs.Channel // where the ID reports until it is connected, or nil; changing it takes calls too
-	answered    chan struct{}  // while a request on iWARP is outstanding; closed by its answer
+	mu          sync.Mutex       // guards the rest
+	dialChannel *ibverbs.Channel // where the ID reports until it is connected, or nil; changing it takes calls too
+	answered    chan struct{}    // while a request on iWARP is outstanding; closed by its answer
 	notifyTimer *time.Timer
 	peer        Params
 	down        func(error)
@@ -77,7 +77,7 @@ type ID struct {
 	err         error // why the ID has ended
 }
 
-func newID(raw verbs.ID, listener *Listener) *ID {
+func newID(raw ibverbs.ID, listener *Listener) *ID {
 	id := &ID{raw: raw, tag: raw.Tag(), listener: listener, steps: make(chan error, 2)}
 	track(id)
 	return id
@@ -254,19 +254,19 @@ func (id *ID) failure() error {
 }
 
 // advance records an event that completes a step.
-func (id *ID) advance(event verbs.Event) {
+func (id *ID) advance(event ibverbs.Event) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	id.noteAnswer()
 	accepted := id.live
-	id.established = id.established || event.Kind == verbs.Established
+	id.established = id.established || event.Kind == ibverbs.Established
 	if id.notifyTimer != nil {
 		id.notifyTimer.Stop()
 	}
 	if accepted || id.err != nil {
 		return
 	}
-	if event.Kind == verbs.Established {
+	if event.Kind == ibverbs.Established {
 		id.live, id.peer = true, Params{event.Data, event.ReadDepth}
 	}
 	id.steps <- nil

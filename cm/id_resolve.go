@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // resolveTimeout bounds the search for a neighbour, and then for a path.
@@ -33,7 +33,7 @@ type Options struct {
 	Backlog int  // Listen: most requests waiting for Next; 0 is 1024
 }
 
-func (o Options) apply(raw verbs.ID) error {
+func (o Options) apply(raw ibverbs.ID) error {
 	if o.TOS != 0 {
 		if err := raw.SetTOS(o.TOS); err != nil {
 			return err
@@ -42,7 +42,7 @@ func (o Options) apply(raw verbs.ID) error {
 	if o.AckTimeout <= 0 {
 		return nil
 	}
-	if err := raw.SetAckTimeout(verbs.AckExponent(o.AckTimeout)); !errors.Is(err, syscall.ENOSYS) {
+	if err := raw.SetAckTimeout(ibverbs.AckExponent(o.AckTimeout)); !errors.Is(err, syscall.ENOSYS) {
 		return err
 	}
 	return nil // before Linux 5.1 there is only the default
@@ -120,7 +120,7 @@ func (id *ID) bindSource(local, remote netip.AddrPort) error {
 	switch ip := local.Addr(); {
 	case ip.IsValid() && !ip.IsUnspecified():
 		return id.bind(local)
-	case verbs.MustBind():
+	case ibverbs.MustBind():
 		// Connecting a UDP socket sends nothing, and tells the source address.
 		probe, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(remote))
 		if err != nil {
@@ -158,7 +158,7 @@ func (id *ID) bind(addr netip.AddrPort) error {
 
 // canBind reports whether ip belongs to an RDMA device.
 func canBind(ip netip.Addr) bool {
-	raw, err := verbs.NewID()
+	raw, err := ibverbs.NewID()
 	if err != nil {
 		return false
 	}

@@ -3,7 +3,7 @@ package cm
 import (
 	"context"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 // A dial has three steps: it resolves the address, resolves the route, and
@@ -73,9 +73,9 @@ func (id *ID) runStep(start func() error) {
 		if err := start(); err != nil || id.dialChannel == nil {
 			return err
 		}
-		err := id.dialChannel.Wait(func(event verbs.Event) (stop bool) {
+		err := id.dialChannel.Wait(func(event ibverbs.Event) (stop bool) {
 			dispatch(event)
-			return event.Kind != verbs.Other && event.Kind != verbs.AddrChange
+			return event.Kind != ibverbs.Other && event.Kind != ibverbs.AddrChange
 		})
 		if err != nil || !id.isEstablished() {
 			return err

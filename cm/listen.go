@@ -10,8 +10,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 const (
@@ -141,7 +141,7 @@ func (l *Listener) add(ip netip.Addr) error {
 
 // newListeningID returns an ID that listens on addr, and passes its requests to l.
 func (l *Listener) newListeningID(addr netip.AddrPort) (*ID, error) {
-	raw, err := verbs.NewID()
+	raw, err := ibverbs.NewID()
 	if err != nil {
 		return nil, err
 	}
@@ -265,7 +265,7 @@ func (id *ID) SameHost() bool {
 	if id.device.IWARP() { // TCP's handshake vouches for the address
 		return id.remote.Addr() == id.local.Addr() || fabric.IsOwnAddr(id.remote.Addr())
 	}
-	var path verbs.Path
+	var path ibverbs.Path
 	var known bool
 	id.callIfOpen(func() { path, known = id.raw.Path() })
 	return known && leadsHome(path, fabric.IsOwnAddr)
@@ -273,7 +273,7 @@ func (id *ID) SameHost() bool {
 
 // leadsHome reports whether packets on path stay on this host. InfiniBand
 // switches them by LID. RoCE has none, and its GIDs are IP addresses.
-func leadsHome(path verbs.Path, own func(netip.Addr) bool) bool {
+func leadsHome(path ibverbs.Path, own func(netip.Addr) bool) bool {
 	if !path.RoCE {
 		return path.RemoteGID == path.LocalGID && path.RemoteLID == path.LocalLID
 	}

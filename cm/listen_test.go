@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 func TestLeadsHome(t *testing.T) {
@@ -24,7 +24,7 @@ func TestLeadsHome(t *testing.T) {
 		{"InfiniBand, our GID from another LID", "192.0.2.1", 5, 6, false},
 		{"InfiniBand, a GID that looks like our address", "192.0.2.3", 5, 5, false},
 	} {
-		path := verbs.Path{RoCE: strings.HasPrefix(c.name, "RoCE"), LocalGID: gid("192.0.2.1"), RemoteGID: gid(c.remoteGID), LocalLID: c.localLID, RemoteLID: c.remoteLID}
+		path := ibverbs.Path{RoCE: strings.HasPrefix(c.name, "RoCE"), LocalGID: gid("192.0.2.1"), RemoteGID: gid(c.remoteGID), LocalLID: c.localLID, RemoteLID: c.remoteLID}
 		if got := leadsHome(path, own); got != c.want {
 			t.Errorf("%s: got %v", c.name, got)
 		}

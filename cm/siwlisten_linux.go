@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 // If a TCP client hangs up before siw has accepted it, as a port scanner does, siw
@@ -24,7 +24,7 @@ var siwWatch struct {
 
 	checking sync.Mutex // held during a check; guards the rest
 	devices  []Device   // those of siw
-	changes  uint64     // the value of verbs.Changes before they were listed
+	changes  uint64     // the value of ibverbs.Changes before they were listed
 }
 
 // watchSIWListeners makes sure that a check is coming.
@@ -46,9 +46,9 @@ func checkSIWListeners() {
 	w.checking.Lock()
 	defer w.checking.Unlock()
 	listening := trackedIDs(func(id *ID) bool { return id.listener != nil })
-	if now := verbs.Changes(); now != w.changes && len(listening) > 0 {
+	if now := ibverbs.Changes(); now != w.changes && len(listening) > 0 {
 		if devices, err := Devices(); err == nil {
-			w.changes, w.devices = now, slices.DeleteFunc(devices, func(d Device) bool { return d.driver != verbs.SIW })
+			w.changes, w.devices = now, slices.DeleteFunc(devices, func(d Device) bool { return d.driver != ibverbs.SIW })
 		}
 	}
 	if len(listening) == 0 || len(w.devices) == 0 {

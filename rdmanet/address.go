@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rdmanet/rdmanet/internal/hca"
-	"github.com/rdmanet/rdmanet/internal/iwarp"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/transport/hca"
+	"github.com/rdmanet/rdmanet/internal/transport/iwarp"
 )
 
 // A family is a network's name without its 4 or 6.
@@ -25,13 +25,13 @@ const (
 )
 
 // engines serve the families that are not package net's.
-var engines = func() map[family]*stream.Engine {
-	rdma := stream.NewEngine(hca.Transport)
-	return map[family]*stream.Engine{
+var engines = func() map[family]*engine.Engine {
+	rdma := engine.NewEngine(hca.Transport)
+	return map[family]*engine.Engine{
 		familyRDMA:  rdma,
 		familyAuto:  rdma.With(hca.BesideTCP),
 		familyVerbs: rdma.With(nil), // each dial and listener has a transport of its own
-		familySoft:  stream.NewEngine(iwarp.Transport),
+		familySoft:  engine.NewEngine(iwarp.Transport),
 	}
 }()
 
@@ -100,7 +100,7 @@ func parseTarget(network, address, ifTCP string) (target, error) {
 	return target{string(f) + version, f, version, hostport}, nil
 }
 
-func (t target) engine() *stream.Engine { return engines[t.family] }
+func (t target) engine() *engine.Engine { return engines[t.family] }
 
 // tcp returns the TCP network with t's IP version.
 func (t target) tcp() string { return "tcp" + t.version }

@@ -12,8 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/autotcp"
-	"github.com/rdmanet/rdmanet/internal/stream"
-	"github.com/rdmanet/rdmanet/internal/winsock"
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/os/winsock"
 )
 
 // headStart is how long RDMA has a dial to itself before TCP starts too. Only
@@ -50,7 +50,7 @@ func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (net.Conn, 
 	defer stopRDMA()
 	tcpCtx, stopTCP := context.WithCancel(ctx)
 	defer stopTCP()
-	var pending stream.Pending
+	var pending engine.Pending
 	var rdmaErr error
 	done := make(chan struct{}) // closed once those two are set
 	resolved := make(chan struct{})

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/sim"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/sim"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

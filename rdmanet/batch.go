@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // A Batch is a list of operations on remote memory that are posted together.

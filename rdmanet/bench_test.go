@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/sim"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/sim"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

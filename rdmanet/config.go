@@ -8,8 +8,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/settings"
-	"github.com/rdmanet/rdmanet/internal/stream"
 )
 
 // Config holds the options of a connection. The zero value works, and the two
@@ -75,11 +75,11 @@ func (cfg *Config) applyEnvironment() error {
 }
 
 // engineConfig checks cfg, and returns it in the engine's terms.
-func (cfg *Config) engineConfig() (stream.Config, error) {
+func (cfg *Config) engineConfig() (engine.Config, error) {
 	if cfg.AckTimeout < 0 {
-		return stream.Config{}, fmt.Errorf("Config.AckTimeout is negative: %v", cfg.AckTimeout)
+		return engine.Config{}, fmt.Errorf("Config.AckTimeout is negative: %v", cfg.AckTimeout)
 	}
-	return stream.Config{
+	return engine.Config{
 		Logger: cfg.Logger, KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, RemoteMemory: cfg.RemoteMemory,
 		TOS: cfg.TOS, AckTimeout: cfg.AckTimeout,
 	}, nil

@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // A Conn is a connection of the "rdma", "verbs" or "soft" network. Its methods are safe
@@ -18,7 +18,7 @@ import (
 // say otherwise. Its addresses are [*net.TCPAddr], and its errors, but for
 // io.EOF, are [*net.OpError].
 type Conn struct {
-	s             *stream.Conn
+	s             *engine.Conn
 	family        family
 	local, remote *net.TCPAddr
 }
@@ -30,7 +30,7 @@ var _ interface {
 } = (*Conn)(nil)
 
 // newConn wraps s, and logs the event that made it.
-func newConn(s *stream.Conn, t target, log *zap.Logger, event string) *Conn {
+func newConn(s *engine.Conn, t target, log *zap.Logger, event string) *Conn {
 	info := s.Info()
 	c := &Conn{s, t.family, net.TCPAddrFromAddrPort(info.Local), net.TCPAddrFromAddrPort(info.Remote)}
 	if c.family == familyAuto {
@@ -42,7 +42,7 @@ func newConn(s *stream.Conn, t target, log *zap.Logger, event string) *Conn {
 	}
 	// As with a socket, a connection that nothing refers to is closed. Every
 	// method uses c after its work, in wrap, which keeps c alive until then.
-	runtime.AddCleanup(c, (*stream.Conn).Abandon, s)
+	runtime.AddCleanup(c, (*engine.Conn).Abandon, s)
 	return c
 }
 

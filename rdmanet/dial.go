@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // Dial connects to address on the named network, as [net.Dial] does. On "rdma",
@@ -98,7 +98,7 @@ func (d *Dialer) dial(ctx context.Context, t target) (net.Conn, error) {
 	return d.open(pending, t), nil
 }
 
-func (d *Dialer) open(pending stream.Pending, t target) *Conn {
+func (d *Dialer) open(pending engine.Pending, t target) *Conn {
 	return newConn(pending.Open(), t, d.logger(), "dialled")
 }
 
@@ -109,12 +109,12 @@ func (d *Dialer) netDialer() *net.Dialer {
 // dialEngine tries t's addresses in the order that package net does, with the
 // second family familyDelay behind the first. It calls resolved once the look-up
 // has ended.
-func (d *Dialer) dialEngine(ctx context.Context, t target, familyDelay time.Duration, resolved func()) (stream.Pending, error) {
+func (d *Dialer) dialEngine(ctx context.Context, t target, familyDelay time.Duration, resolved func()) (engine.Pending, error) {
 	cfg, cfgErr := d.engineConfig()
 	local, remotes, err := d.endpoints(ctx, t)
 	resolved()
 	if err = cmp.Or(cfgErr, err); err != nil {
-		return stream.Pending{}, opError("dial", t.network, nil, nil, err)
+		return engine.Pending{}, opError("dial", t.network, nil, nil, err)
 	}
 	a := addrDialer{t, d.LocalAddr, local, cfg, d.Device}
 	if preferred, others := splitFamilies(remotes); len(others) > 0 {

@@ -8,8 +8,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/meeting"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/transport/meeting"
 )
 
 // fallbackDelay is how long a name's preferred family has a dial to itself, as in
@@ -21,7 +21,7 @@ type addrDialer struct {
 	target
 	source net.Addr // Dialer.LocalAddr, for errors
 	local  netip.AddrPort
-	cfg    stream.Config
+	cfg    engine.Config
 	device string // Config.Device
 }
 
@@ -39,9 +39,9 @@ func splitFamilies(addrs []netip.AddrPort) (preferred, others []netip.AddrPort) 
 
 // race dials preferred, and also others once those have failed or delay has passed.
 // The listener's Accept sees only the connection that is returned.
-func (a addrDialer) race(ctx context.Context, preferred, others []netip.AddrPort, delay time.Duration) (stream.Pending, error) {
+func (a addrDialer) race(ctx context.Context, preferred, others []netip.AddrPort, delay time.Duration) (engine.Pending, error) {
 	type result struct {
-		pending stream.Pending
+		pending engine.Pending
 		err     error
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -85,15 +85,15 @@ func (a addrDialer) race(ctx context.Context, preferred, others []netip.AddrPort
 			return r.pending, nil
 		}
 	}
-	return stream.Pending{}, firstOrFurthest(firstErr, secondErr)
+	return engine.Pending{}, firstOrFurthest(firstErr, secondErr)
 }
 
 // inTurn dials each of remotes until one connects.
-func (a addrDialer) inTurn(ctx context.Context, remotes []netip.AddrPort) (stream.Pending, error) {
+func (a addrDialer) inTurn(ctx context.Context, remotes []netip.AddrPort) (engine.Pending, error) {
 	var first error
 	for i, remote := range remotes {
 		attempt, cancel := shareDeadline(ctx, len(remotes)-i)
-		var pending stream.Pending
+		var pending engine.Pending
 		err := attempt.Err()
 		if err == nil {
 			pending, err = a.dial(attempt, remote)
@@ -107,14 +107,14 @@ func (a addrDialer) inTurn(ctx context.Context, remotes []netip.AddrPort) (strea
 		}
 		err = opError("dial", a.network, a.source, net.TCPAddrFromAddrPort(remote), err)
 		if ctx.Err() != nil {
-			return stream.Pending{}, err
+			return engine.Pending{}, err
 		}
 		first = firstOrFurthest(first, err)
 	}
-	return stream.Pending{}, first
+	return engine.Pending{}, first
 }
 
-func (a addrDialer) dial(ctx context.Context, remote netip.AddrPort) (stream.Pending, error) {
+func (a addrDialer) dial(ctx context.Context, remote netip.AddrPort) (engine.Pending, error) {
 	if a.family == familyVerbs {
 		return a.dialVerbs(ctx, remote)
 	}

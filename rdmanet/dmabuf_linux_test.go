@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -16,7 +16,7 @@ import (
 func dmaBufRegion(t *testing.T, f *os.File, offset int64, size int) *rdmanet.Region {
 	t.Helper()
 	r, err := rdmanet.RegionOfDMABuf(int(f.Fd()), offset, size)
-	if verbs.LoadDMABuf() != nil {
+	if ibverbs.LoadDMABuf() != nil {
 		wantText(t, err, errors.ErrUnsupported, "libibverbs")
 		t.Skip("the rest of this test needs cgo and libibverbs")
 	}

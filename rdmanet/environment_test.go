@@ -12,8 +12,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/sim"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/sim"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

@@ -6,8 +6,8 @@ import (
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/cm"
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // ErrUnavailable is matched, through [errors.Is], by every error that means
@@ -16,7 +16,7 @@ var ErrUnavailable = fabric.ErrUnavailable
 
 // ErrUnconfirmed is matched, through [errors.Is], by the error of a [Conn.Close]
 // that does not know whether the peer has all that was written.
-var ErrUnconfirmed = stream.ErrUnconfirmed
+var ErrUnconfirmed = engine.ErrUnconfirmed
 
 // Available returns nil if this host can use the "rdma" network. Otherwise its
 // error matches [ErrUnavailable], and says what is missing and what to do.

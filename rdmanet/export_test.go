@@ -3,16 +3,16 @@ package rdmanet
 import (
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/settings"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // SetTransport runs the named network over t until restore is called. No dial
 // or listen may run meanwhile.
 func SetTransport(network string, t fabric.Transport) (restore func()) {
 	old := engines[family(network)]
-	engines[family(network)] = stream.NewEngine(t)
+	engines[family(network)] = engine.NewEngine(t)
 	forgetFailures()
 	return func() {
 		engines[family(network)] = old

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -228,7 +228,7 @@ func writeThroughFault(c *rdmanet.Conn, size int, faultFirst bool) error {
 	}
 	causes := cardFaults[i].causes()
 	if cardFaults[i].event == "port-down" { // Close may give up on a silent peer before the card does
-		causes = append(causes, stream.ErrUnconfirmed)
+		causes = append(causes, engine.ErrUnconfirmed)
 	}
 	if slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) }) {
 		os.Exit(faultReported)

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/cm"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -64,7 +64,7 @@ func TestLabDeviceRemoval(t *testing.T) {
 		wantOpError(t, wait(), op, syscall.ENODEV)
 	}
 	err := c.Close()
-	wantErr(t, err, stream.ErrUnconfirmed)
+	wantErr(t, err, engine.ErrUnconfirmed)
 	wantOpError(t, err, "close", syscall.ENODEV)
 	_, err = rdmanet.Dial(rdmaNetwork, ln.Addr().String())
 	wantErr(t, err, rdmanet.ErrUnavailable)

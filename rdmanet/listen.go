@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // Listen listens on address on the named network, as [net.Listen] does. On
@@ -46,8 +46,8 @@ func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (ne
 
 func (lc *ListenConfig) listen(ctx context.Context, t target) (net.Listener, error) {
 	switch {
-	case lc.Backlog < 0 || lc.Backlog > stream.MaxBacklog:
-		err := fmt.Errorf("ListenConfig.Backlog is %d, not between 0 and %d", lc.Backlog, stream.MaxBacklog)
+	case lc.Backlog < 0 || lc.Backlog > engine.MaxBacklog:
+		err := fmt.Errorf("ListenConfig.Backlog is %d, not between 0 and %d", lc.Backlog, engine.MaxBacklog)
 		return nil, opError("listen", t.network, nil, nil, err)
 	case t.engine() == nil:
 		return lc.netConfig().Listen(ctx, t.network, t.hostport)
@@ -123,14 +123,14 @@ func (t target) listenAddr(ctx context.Context) (netip.AddrPort, error) {
 }
 
 func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (*listener, error) {
-	var inner *stream.Listener
+	var inner *engine.Listener
 	cfg, err := lc.engineConfig()
-	engine := t.engine()
+	eng := t.engine()
 	if err == nil && t.family == familyVerbs {
-		engine, _, err = verbsEngine(lc.Device)
+		eng, _, err = verbsEngine(lc.Device)
 	}
 	if err == nil {
-		inner, err = engine.Listen(addr, stream.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Config: cfg})
+		inner, err = eng.Listen(addr, engine.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Config: cfg})
 	}
 	if err != nil {
 		return nil, opError("listen", t.network, nil, net.TCPAddrFromAddrPort(addr), err)
@@ -140,7 +140,7 @@ func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort) (*listener, 
 }
 
 type listener struct {
-	inner    *stream.Listener
+	inner    *engine.Listener
 	target   target
 	addr     *net.TCPAddr
 	log      *zap.Logger
@@ -148,7 +148,7 @@ type listener struct {
 }
 
 func (l *listener) Accept() (net.Conn, error) {
-	var c *stream.Conn
+	var c *engine.Conn
 	passed, err := l.deadline.Begin()
 	if err == nil {
 		c, err = l.inner.AcceptUntil(passed)

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/sim"
-	"github.com/rdmanet/rdmanet/internal/winsock"
+	"github.com/rdmanet/rdmanet/internal/os/winsock"
+	"github.com/rdmanet/rdmanet/internal/transport/sim"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

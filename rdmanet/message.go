@@ -11,7 +11,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 const (

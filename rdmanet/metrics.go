@@ -4,8 +4,8 @@ import (
 	"net"
 	"sync/atomic"
 
-	"github.com/rdmanet/rdmanet/internal/hca"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/transport/hca"
 )
 
 // Info says what carries a connection.
@@ -88,7 +88,7 @@ var fallbacks struct{ unavailable, refused, timedOut, other atomic.Uint64 }
 
 // ReadMetrics returns the process's counts so far.
 func ReadMetrics() Metrics {
-	m := stream.ReadMetrics()
+	m := engine.ReadMetrics()
 	return Metrics{
 		Open: m.Open, PinnedBytes: hca.PinnedBytes(),
 		Dialed: m.Dialed, Accepted: m.Accepted, Refused: m.Refused,

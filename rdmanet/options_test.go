@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/sim"
+	"github.com/rdmanet/rdmanet/internal/transport/sim"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

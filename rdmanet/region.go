@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // A Region is memory that can be exported to peers, and that transfers can use

@@ -1,8 +1,8 @@
 package rdmanet
 
 import (
-	"github.com/rdmanet/rdmanet/internal/onesided"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 // RegionOf returns a region of memory that the program already has, such as a
@@ -32,7 +32,7 @@ func RegionOf(mem []byte) (*Region, error) { return wrapRegion(onesided.RegionOf
 //
 // This has been run on a model of a card, and never with a GPU.
 func RegionOfDMABuf(fd int, offset int64, size int) (*Region, error) {
-	if err := verbs.LoadDMABuf(); err != nil {
+	if err := ibverbs.LoadDMABuf(); err != nil {
 		return nil, err
 	}
 	return wrapRegion(onesided.RegionOfDMABuf(fd, offset, size))

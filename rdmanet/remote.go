@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/fabric"
-	"github.com/rdmanet/rdmanet/internal/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // A Remote is memory that a peer has exported. Any number of goroutines may use

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/rdmanet/rdmanet/internal/meeting"
+	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/settings"
-	"github.com/rdmanet/rdmanet/internal/stream"
+	"github.com/rdmanet/rdmanet/internal/transport/meeting"
 )
 
 // verbsEngine returns the engine of one dial or listener on "verbs", and its transport.
-func verbsEngine(device string) (*stream.Engine, *meeting.Transport, error) {
+func verbsEngine(device string) (*engine.Engine, *meeting.Transport, error) {
 	only, err := settings.ParseDevices(device)
 	if err != nil {
 		return nil, nil, fmt.Errorf("Config.Device is %q: %w", device, err)
@@ -21,14 +21,14 @@ func verbsEngine(device string) (*stream.Engine, *meeting.Transport, error) {
 }
 
 // dialVerbs dials remote, by another path if the first carries nothing.
-func (a addrDialer) dialVerbs(ctx context.Context, remote netip.AddrPort) (stream.Pending, error) {
-	engine, transport, err := verbsEngine(a.device)
+func (a addrDialer) dialVerbs(ctx context.Context, remote netip.AddrPort) (engine.Pending, error) {
+	eng, transport, err := verbsEngine(a.device)
 	if err != nil {
-		return stream.Pending{}, err
+		return engine.Pending{}, err
 	}
-	var pending stream.Pending
+	var pending engine.Pending
 	err = transport.DialEachPath(ctx, func() (err error) {
-		pending, err = engine.Dial(ctx, a.local, remote, a.cfg)
+		pending, err = eng.Dial(ctx, a.local, remote, a.cfg)
 		return err
 	})
 	return pending, err

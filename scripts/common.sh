@@ -66,7 +66,7 @@ on_model() { PATH=$PWD/build:$PATH RDMANET_TEST_ADDR=192.0.2.1 scripts/modelnic/
 build_for_lab() {
   go build -o build/ ./cmd/rdmacat ./examples/...
   CGO_ENABLED=0 go build -o build/rdmacat-nocgo ./cmd/rdmacat
-  go test -c -o build/ ./rdmanet ./cm ./cmd/rdmacat ./examples/hello ./internal/{hca,iwarp,stream}
+  go test -c -o build/ ./rdmanet ./cm ./cmd/rdmacat ./examples/hello ./internal/{engine,transport/hca,transport/iwarp}
 }
 
 # guest DRIVER SECONDS COMMAND: runs COMMAND in a lab guest, with build/ on its PATH and the

@@ -55,7 +55,7 @@ bool process_forked(void) { return forked; }
 
 static void ignore(int signal) { (void)signal; }
 
-// internal/verbs ends a cancelled dial on siw with this signal, if it has a handler. Go gives it
+// internal/os/ibverbs ends a cancelled dial on siw with this signal, if it has a handler. Go gives it
 // one in a program, but not in a library.
 static void handle_wake_signal(void) {
 	struct sigaction action;

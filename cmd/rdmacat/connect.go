@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/rdmanet/rdmanet/internal/os/winsock"
 	"github.com/rdmanet/rdmanet/internal/settings"
-	"github.com/rdmanet/rdmanet/internal/winsock"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/rdmanet/rdmanet/internal/cmlist"
+	"github.com/rdmanet/rdmanet/internal/os/cmlist"
 )
 
 // A connectionReport is one line of rdmacat connections.

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmanet/rdmanet/internal/cmlist"
+	"github.com/rdmanet/rdmanet/internal/os/cmlist"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

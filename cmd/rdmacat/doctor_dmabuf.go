@@ -6,20 +6,20 @@ import (
 	"strings"
 
 	"github.com/rdmanet/rdmanet/cm"
-	"github.com/rdmanet/rdmanet/internal/verbs"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 )
 
 // checkDMABuf says which devices can use GPU memory. Few programs need that, so to lack it
 // is not even a warning. It says nothing where other checks have more to say.
 func checkDMABuf() []cm.Finding {
-	if verbs.Load() != nil {
+	if ibverbs.Load() != nil {
 		return nil
 	}
 	var lines []string
-	if err := verbs.LoadDMABuf(); err != nil {
+	if err := ibverbs.LoadDMABuf(); err != nil {
 		lines = append(lines, err.Error())
 	}
-	answers := verbs.ProbeDMABuf()
+	answers := ibverbs.ProbeDMABuf()
 	for _, device := range slices.Sorted(maps.Keys(answers)) {
 		if err := answers[device]; err != nil {
 			lines = append(lines, err.Error())

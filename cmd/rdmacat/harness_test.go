@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/winsock"
+	"github.com/rdmanet/rdmanet/internal/os/winsock"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/os/winsock"
 	"github.com/rdmanet/rdmanet/internal/peerstate"
-	"github.com/rdmanet/rdmanet/internal/winsock"
 )
 
 // relayBufferSize is held, in ordinary memory, by each direction of each relay.

@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"regexp"
 
-	"github.com/rdmanet/rdmanet/internal/goroot"
+	"github.com/rdmanet/rdmanet/internal/rdmago/goroot"
 )
 
 // goEnv is the part of `go env -json` that rdmago uses.

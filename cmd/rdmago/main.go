@@ -15,10 +15,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/rdmanet/rdmanet/internal/goroot"
+	"github.com/rdmanet/rdmanet/internal/rdmago/goroot"
 	// With this, `go install` leaves the library's dependencies in the module
 	// cache, so that rdmago then works offline.
-	_ "github.com/rdmanet/rdmanet/internal/nethook"
+	_ "github.com/rdmanet/rdmanet/internal/rdmago/nethook"
 )
 
 const usage = `rdmago builds Go programs whose TCP connections go over RDMA, from unchanged source.

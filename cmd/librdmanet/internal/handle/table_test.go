@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/cm"
-	"github.com/rdmanet/rdmanet/internal/fabric"
 	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 

@@ -1,0 +1,203 @@
+package onesided
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/rdmanet/rdmanet/internal/os/pages"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+)
+
+// One-sided work goes to the device in chunks, from each job in turn, and only
+// so much at once that frames and other jobs never wait long behind it.
+const (
+	Depth       = 32        // chunks in flight, each a work request
+	workBytes   = 2 << 20   // bytes in flight
+	directChunk = 512 << 10 // of a transfer in place
+
+	// Bytes of ordinary memory pass through the scratch area: a small part for
+	// each chunk, and a few large ones to share.
+	smallScratch  = 1 << 10
+	largeScratch  = 32 << 10
+	scratchSize   = 256 << 10
+	largeScratch0 = Depth * smallScratch
+)
+
+// A chunk is a work request in flight.
+type chunk struct {
+	job    *Job // nil if it has given up
+	isRead bool // or an atomic
+	window *imported
+	pin    *pin
+	buf    []byte  // the device's
+	large  []byte  // the part of scratch that buf is in, if a shared one
+	dst    []byte  // where buf goes on completion
+	old    *uint64 // likewise
+}
+
+// makeScratch registers the scratch area if need be. m.setup is held. Where
+// the peer must have the right to write to it, that exposes nothing: all that
+// passes through comes from that peer or goes to it.
+func (m *Memory) makeScratch() error {
+	if m.scratch != nil {
+		return nil
+	}
+	var access fabric.Access
+	if m.link.Info.ReadsNeedRemoteWrite {
+		access = fabric.RemoteWrite
+	}
+	mem, err := pages.Map(scratchSize)
+	if err != nil {
+		return err
+	}
+	var reg fabric.Registration
+	m.link.Host.Unlocked(func() { reg, err = m.link.Endpoint.Register(mem, access) })
+	if err != nil {
+		pages.Unmap(mem)
+		return err
+	}
+	m.scratch, m.scratchReg = mem, reg
+	m.large = slices.Collect(slices.Chunk(mem[largeScratch0:], largeScratch))
+	return nil
+}
+
+// Post adds chunks to the batch until no job can go on.
+func (m *Memory) Post() {
+	for blocked := 0; blocked < m.jobs.Len() && len(m.free) > 0; {
+		j := m.jobs.Pop()
+		j.queued = false
+		if m.step(j) {
+			blocked = 0
+		} else {
+			blocked++
+		}
+		if !j.done && (j.next < len(j.ops) || j.unconfirmed) {
+			m.enqueue(j)
+		}
+	}
+}
+
+// step posts the next chunk of j, or ends it, and reports whether it could.
+func (m *Memory) step(j *Job) bool {
+	if j.next == len(j.ops) {
+		return m.confirmWrites(j)
+	}
+	op := &j.ops[j.next]
+	if op.Remote.window.revoked {
+		m.finish(j, errRevoked)
+		return true
+	}
+	kind, _, overtakes := op.describe()
+	if op.fence {
+		op.fence, j.fenced = false, j.begun
+	}
+	if j.fenced&overtakes != 0 {
+		return j.unconfirmed && m.confirmWrites(j) // and wait until the job is quiet
+	}
+	rest := op.Buf[j.offset:]
+	if kind != writes && !m.canRead() || len(rest) > smallScratch && m.bytes >= workBytes {
+		return false
+	}
+
+	ch := chunk{job: j, isRead: kind != writes, window: op.Remote.window, pin: op.pin}
+	key := m.scratchReg.Key
+	small := m.scratch[int(m.free[len(m.free)-1])*smallScratch:]
+	switch {
+	case kind == atomics:
+		ch.buf, ch.old = small[:8], op.Old
+	case op.pin != nil:
+		ch.buf, key = rest[:min(len(rest), directChunk)], op.pin.reg.Key
+		op.pin.chunks++
+	case len(rest) <= smallScratch:
+		ch.buf = small[:len(rest)]
+	case len(m.large) == 0:
+		return false
+	default:
+		ch.large, m.large = m.large[len(m.large)-1], m.large[:len(m.large)-1]
+		ch.buf = ch.large[:min(len(rest), largeScratch)]
+	}
+	if op.pin == nil && kind == writes {
+		copy(ch.buf, rest)
+	} else if op.pin == nil && kind == reads {
+		ch.dst = rest
+	}
+	ch.window.chunks++
+	// The CPU copies what goes inline, and only our own memory is sure to be there for it.
+	inline := kind == writes && len(ch.buf) <= m.link.Info.MaxInline && (op.Region == nil || !op.Region.foreign)
+	m.launch(ch, fabric.Send{
+		Op: op.Kind, Key: key, Inline: inline,
+		RemoteKey: ch.window.Key, Addr: ch.window.Addr + uint64(op.Off) + uint64(j.offset),
+		Operand: op.Operand, Swap: op.Swap,
+	})
+	j.begun |= kind
+	if j.offset += len(ch.buf); j.offset >= len(op.Buf) {
+		j.next, j.offset = j.next+1, 0
+	}
+	return true
+}
+
+// canRead reports whether a read fits the depth and leaves room for a probe.
+func (m *Memory) canRead() bool {
+	return m.reads+m.link.Host.ProbesInFlight() < m.link.Info.ReadDepth && m.reads < max(1, m.link.Info.ReadDepth-1)
+}
+
+// confirmWrites posts a probe, whose answer proves that j's writes are in place.
+func (m *Memory) confirmWrites(j *Job) bool {
+	if !m.canRead() {
+		return false
+	}
+	m.launch(chunk{job: j, isRead: true, buf: m.link.Probe.Buf}, m.link.Probe)
+	return true
+}
+
+func (m *Memory) launch(ch chunk, s fabric.Send) {
+	i := m.free[len(m.free)-1]
+	m.free = m.free[:len(m.free)-1]
+	m.chunks[i] = ch
+	m.bytes += len(ch.buf)
+	if ch.isRead {
+		m.reads++
+	}
+	ch.job.chunks++
+	ch.job.unconfirmed = !ch.isRead
+	s.ID, s.Buf, s.Signaled = m.link.FirstID+uint64(i), ch.buf, true
+	m.link.Batch.Sends = append(m.link.Batch.Sends, s)
+}
+
+// Complete handles the success of the work request with the given ID.
+func (m *Memory) Complete(id uint64) {
+	i := id - m.link.FirstID
+	ch := m.chunks[i]
+	m.chunks[i] = chunk{}
+	m.free = append(m.free, uint8(i))
+	m.bytes -= len(ch.buf)
+	if ch.isRead {
+		m.reads--
+	}
+	copy(ch.dst, ch.buf)
+	if ch.old != nil {
+		*ch.old = binary.NativeEndian.Uint64(ch.buf)
+	}
+	if ch.large != nil {
+		m.large = append(m.large, ch.large)
+	}
+	if w := ch.window; w != nil {
+		w.chunks--
+		m.releaseIfIdle(w)
+	}
+	if p := ch.pin; p != nil {
+		if p.chunks--; p.chunks == 0 && p.dropped {
+			m.changed.Wake()
+		} else if p.chunks == 0 && p.closeWhenIdle {
+			go p.close() //nolint:errcheck // its job has already failed, and nobody is left to tell
+		}
+	}
+	if j := ch.job; j != nil {
+		if j.chunks--; j.chunks == 0 && !j.unconfirmed {
+			j.begun, j.fenced = 0, 0
+			if j.next == len(j.ops) {
+				m.finish(j, nil)
+			}
+		}
+	}
+}

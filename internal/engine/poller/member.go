@@ -1,0 +1,155 @@
+package poller
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+)
+
+// A Handler is a connection as its poller sees it. Its methods are called with
+// the connection's lock held, and must not wait.
+type Handler interface {
+	// Complete handles completions, oldest first. It must not keep the slice.
+	Complete(done []fabric.Completion)
+
+	// Flush posts whatever has come due.
+	Flush()
+
+	// NextBuffer returns the buffer that the next message will arrive in, or nil.
+	NextBuffer() []byte
+}
+
+// MemberConfig describes a connection to its poller.
+type MemberConfig struct {
+	Lock    *sync.Mutex
+	Handler Handler
+	Depth   int // the most work requests that it has outstanding
+
+	// Spin is how long its callers poll before they sleep. Zero leaves that to
+	// the poller, and a negative value means that nobody spins for its sake.
+	Spin time.Duration
+}
+
+// A Member is one connection's place in a poller.
+type Member struct {
+	// These never change.
+	poller  *Poller
+	mu      *sync.Mutex
+	handler Handler
+	depth   int
+	spin    time.Duration
+	tag     uint64
+	id      uint64 // unique in the process
+
+	arms atomic.Uint64
+
+	// mu guards these.
+	deliveredAt  time.Duration // on the poller's clock
+	watched      bool
+	writes       uint32
+	streak       uint64 // see countStreak
+	polls, parks uint64
+}
+
+var lastID atomic.Uint64
+
+// Join adds a connection. It must call Leave in the end.
+func (p *Poller) Join(cfg MemberConfig) *Member {
+	m := &Member{poller: p, mu: cfg.Lock, handler: cfg.Handler, depth: cfg.Depth, spin: cfg.Spin, id: lastID.Add(1)}
+	p.members.add(m)
+	p.attend()
+	return m
+}
+
+// Leave ends the delivery of completions, apart from any that are already on their
+// way to the handler.
+func (m *Member) Leave() { m.poller.members.remove(m) }
+
+// Waiters returns how many callers and members keep the queue of m attended.
+func (m *Member) Waiters() int { return int(m.poller.waiters.Load()) }
+
+// Tag is what the ID of each of the member's work requests must have above OwnBits.
+func (m *Member) Tag() uint64 { return m.tag }
+
+// deliver hands completions to the handler, and reports whether more are worth
+// spinning for. They are not if m is watched: its application is busy, and the
+// spin would only take a core from it. On a contended core the loop yields, so
+// there it spins for a watched member too.
+func (m *Member) deliver(done []fabric.Completion, now time.Duration) (spinWanted bool) {
+	m.mu.Lock()
+	m.deliveredAt = now
+	spinWanted = m.spin >= 0 && (!m.watched || m.poller.contention.high())
+	m.handler.Complete(done)
+	m.mu.Unlock()
+	return spinWanted
+}
+
+// LastDelivery returns about when the handler last got completions, which spares it
+// a look at the clock for each. The lock is held.
+func (m *Member) LastDelivery() time.Time { return m.poller.turns.epoch.Add(m.deliveredAt - 1) }
+
+// Drain returns once every completion that is in the queue now has been handled.
+// The lock is held, and is released meanwhile.
+func (m *Member) Drain() {
+	m.mu.Unlock()
+	m.poller.drain()
+	m.mu.Lock()
+}
+
+// pollsPerTurn is how many calls of Poll a caller makes before others get a turn.
+const pollsPerTurn = 64
+
+// Poll looks at the queue once, unless somebody else is doing so. It is for a
+// caller in a long transfer, who may never have to wait. The lock is held, and may
+// be released meanwhile.
+func (m *Member) Poll() {
+	p := m.poller
+	if p.opts.Private || !p.pollMu.TryLock() {
+		return
+	}
+	m.polls++
+	turnDue := m.polls%pollsPerTurn == 0
+	m.mu.Unlock()
+	now := p.turns.now()
+	p.pollLocked(look{now: now})
+	p.pollMu.Unlock()
+	p.noteCallerPolled()
+	if turnDue {
+		p.turns.yield(now)
+	}
+	m.mu.Lock()
+}
+
+// Watch says whether a completion must be handled promptly although no caller
+// waits for it. The lock is held.
+func (m *Member) Watch(on bool) {
+	if on != m.watched {
+		m.setWatched(on)
+	}
+}
+
+func (m *Member) setWatched(on bool) {
+	if m.watched = on; on {
+		m.poller.waiters.Add(1)
+		m.poller.attend()
+	} else {
+		m.poller.waiters.Add(-1)
+	}
+}
+
+// NoteWrite says that the application has written to the connection. If that
+// happens during another caller's spin, that caller was waiting for a goroutine
+// of this process, which the spin may have delayed. The lock is held.
+func (m *Member) NoteWrite() { m.writes++ }
+
+// Stats counts what a poller has done for one member.
+type Stats struct {
+	Polls uint64 // by the member's own callers
+	Parks uint64 // times that one of them went to sleep
+	Arms  uint64 // requests for an interrupt, when its completion had been the latest
+}
+
+// Stats returns the counts so far. The lock is held.
+func (m *Member) Stats() Stats { return Stats{m.polls, m.parks, m.arms.Load()} }

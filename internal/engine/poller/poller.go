@@ -1,0 +1,209 @@
+// Package poller takes completions from a queue that many connections share, and
+// hands each to its connection. It is the only place that spins, asks for an
+// interrupt, or puts a caller to sleep.
+//
+// At any moment at least one of these is responsible for the queue:
+//
+//   - The device, when the queue is armed, which means that the next completion
+//     raises an interrupt. That calls Ready.
+//   - The background loop, which polls for as long as completions keep coming,
+//     and wakes the callers through Go's scheduler. It ends by arming the queue.
+//   - A spinning caller, who polls for itself because no other caller waits.
+//   - The watchdog timer, after that caller has left and while nobody waits. If
+//     no caller has come back by the time it fires, it has the queue armed.
+package poller
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+)
+
+const (
+	// pollBatch is the most completions that one poll takes.
+	pollBatch = 64
+
+	// spinRetries is how often a spin looks at an empty queue within one call to the
+	// transport. That takes a few microseconds.
+	spinRetries = 200
+)
+
+// The bits of Poller.state, which say who is responsible for the queue.
+const (
+	armed uint32 = 1 << iota
+	loopRunning
+	callerSpinning
+)
+
+// Options configure a poller.
+type Options struct {
+	// Private says that the queue serves one connection and costs nothing to arm.
+	// It is then always armed, and the background loop never spins on it.
+	Private bool
+
+	// Yield, if set, runs between two polls in place of the calls to Go's
+	// scheduler and netpoller. A test uses it to let virtual time pass.
+	Yield func()
+}
+
+// A Poller is the consumer of one completion queue.
+type Poller struct {
+	queue   fabric.CompletionQueue
+	opts    Options
+	members memberTable
+	runLoop func() // p.loop, made once so that starting it allocates nothing
+
+	schedYield func() // a test replaces it
+
+	state atomic.Uint32
+
+	// waiters counts the callers that are asleep or have yet to run after being
+	// woken, and the members that have asked to be watched.
+	waiters atomic.Int32
+
+	// callerPolled says that a caller has polled since the flag was last cleared,
+	// and is likely to do so again.
+	callerPolled atomic.Bool
+
+	// arming says that the loop is in the poll after which it sleeps.
+	arming atomic.Bool
+
+	seat     *netpollSeat // nil in virtual time
+	watchdog watchdog
+	turns    turnTaker
+
+	// These belong to the background loop.
+	loopBackoff Backoff
+	contention  contention
+
+	// pollMu is held from a poll until its completions have been delivered, which
+	// keeps them in order. It is taken before a member's lock, and guards the rest.
+	pollMu      sync.Mutex
+	request     fabric.Poll
+	completions uint64  // how many there have been
+	latest      *Member // got the latest completion
+	repeated    bool    // it got the one before too
+	spinWanted  bool    // more are worth spinning for, as far as that member goes
+}
+
+// Of returns the poller of queue. The first call makes it, with opts.
+func Of(queue fabric.CompletionQueue, opts Options) *Poller {
+	return queue.Consumer(func() fabric.Consumer {
+		p := &Poller{queue: queue, opts: opts, schedYield: schedYield}
+		size := pollBatch
+		if opts.Private {
+			size /= 4 // there is one of these for each connection
+		}
+		p.request.Done = make([]fabric.Completion, 0, size)
+		p.runLoop = p.loop
+		p.watchdog.onTick = p.checkCallers
+		p.turns.init(opts)
+		if opts.Yield == nil {
+			p.seat = sharedSeat()
+		}
+		return p
+	}).(*Poller)
+}
+
+// A look says how to poll.
+type look struct {
+	now time.Duration // a recent reading of the clock
+
+	// These are as in [fabric.Poll].
+	arm      bool
+	retries  int
+	expected []byte
+}
+
+// A pollResult says what one poll found.
+type pollResult struct {
+	found bool // there were completions
+	more  bool // the queue may hold more
+	spin  bool // as Poller.spinWanted
+	alone bool // one member got the last two deliveries
+
+	completions uint64 // as Poller.completions
+}
+
+// poll reads the queue once and delivers what it finds.
+func (p *Poller) poll(l look) pollResult {
+	p.pollMu.Lock()
+	r := p.pollLocked(l)
+	p.pollMu.Unlock()
+	return r
+}
+
+func (p *Poller) pollLocked(l look) pollResult {
+	p.request.Arm, p.request.Retries, p.request.Expected = l.arm, l.retries, l.expected
+	p.queue.Poll(&p.request)
+	done := p.request.Done
+	p.completions += uint64(len(done))
+	r := pollResult{found: len(done) > 0, more: len(done) == cap(done), completions: p.completions}
+	for len(done) > 0 {
+		tag, n := tagOf(done[0].ID), 1
+		for n < len(done) && tagOf(done[n].ID) == tag {
+			n++
+		}
+		if m := p.members.find(tag); m != nil {
+			p.repeated = p.latest == m
+			p.latest, p.spinWanted = m, m.deliver(done[:n], l.now)
+		}
+		done = done[n:]
+	}
+	if r.spin, r.alone = p.spinWanted, p.repeated; l.arm && p.latest != nil && !p.opts.Private {
+		p.latest.arms.Add(1)
+	}
+	return r
+}
+
+// drain delivers every completion that is in the queue now.
+func (p *Poller) drain() {
+	p.pollMu.Lock()
+	defer p.pollMu.Unlock()
+	// The bound keeps a flood of newer completions from holding up the caller.
+	for left := p.members.totalDepth(); left >= 0; left -= cap(p.request.Done) {
+		if !p.pollLocked(look{now: p.turns.now()}).more {
+			return
+		}
+	}
+}
+
+// Ready implements [fabric.Consumer].
+func (p *Poller) Ready() {
+	p.state.And(^armed)
+	if p.state.CompareAndSwap(0, loopRunning) {
+		p.loop()
+	}
+}
+
+// attend starts the background loop, unless the queue is armed or being polled.
+// Whoever polls it looks at the count of waiters when it stops.
+func (p *Poller) attend() {
+	if p.state.Load() == 0 && p.state.CompareAndSwap(0, loopRunning) {
+		go p.runLoop()
+	}
+}
+
+// stopPolling gives up role without arming the queue, and sees that another is
+// responsible for it.
+func (p *Poller) stopPolling(role uint32) {
+	switch {
+	case p.state.Add(-role) != 0:
+	case p.waiters.Load() > 0 || p.opts.Private:
+		p.attend()
+	default:
+		p.watchdog.start()
+	}
+}
+
+// checkCallers is the watchdog's work. It reports whether callers are still
+// doing the polling.
+func (p *Poller) checkCallers() bool {
+	if p.callerPolled.Swap(false) && p.state.Load()&(armed|loopRunning) == 0 {
+		return true
+	}
+	p.attend()
+	return false
+}

@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"net/netip"
+	"os"
+	"reflect"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/wire"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/hca"
+	"github.com/rdmanet/rdmanet/internal/transport/iwarp"
+)
+
+// A trespass is a peer that skips the local checks, and what it aims at.
+type trespass struct {
+	*rig
+	attacker, owner *Conn
+	region          *onesided.Region
+	spy             *spy
+}
+
+// A spy is a transport that shows where its acceptors last registered a region.
+type spy struct {
+	fabric.Transport
+	latest atomic.Pointer[wire.Window]
+}
+
+type (
+	spyListener struct {
+		fabric.Listener
+		spy *spy
+	}
+	spyRequest struct {
+		fabric.Request
+		spy *spy
+	}
+	spyEndpoint struct {
+		fabric.Endpoint
+		spy *spy
+	}
+)
+
+func (s *spy) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
+	l, err := s.Transport.Listen(addr, opts)
+	return spyListener{l, s}, err
+}
+
+func (l spyListener) Next() (fabric.Request, error) {
+	r, err := l.Listener.Next()
+	return spyRequest{r, l.spy}, err
+}
+
+func (r spyRequest) Open() (fabric.Endpoint, error) {
+	ep, err := r.Request.Open()
+	return spyEndpoint{ep, r.spy}, err
+}
+
+func (e spyEndpoint) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
+	reg, err := e.Endpoint.Register(mem, access)
+	e.spy.latest.Store(&wire.Window{Key: reg.RemoteKey, Addr: reg.Addr})
+	return reg, err
+}
+
+const secretSize = 4096
+
+// export has owner export the region, and returns where that put it.
+func (tp *trespass) export(owner *Conn, access fabric.Access) wire.Window {
+	_, err := owner.memory.Export(tp.region, access)
+	tp.must(err)
+	return *tp.spy.latest.Load()
+}
+
+// useLocally has the owner write from the region, and returns where that put it.
+func (tp *trespass) useLocally() wire.Window {
+	target, err := onesided.NewRegion(8)
+	tp.must(err)
+	tp.t.Cleanup(func() { _ = target.Close() })
+	x, err := tp.attacker.memory.Export(target, fabric.RemoteWrite)
+	tp.must(err)
+	token := x.Token()
+	remote, err := tp.owner.memory.Import(token[:])
+	tp.must(err)
+	var j onesided.Job
+	tp.must(j.Add(onesided.Op{Kind: fabric.OpWrite, Remote: remote, Region: tp.region, Buf: tp.region.Bytes()[:8]}))
+	j.Start()
+	tp.must(j.Wait(context.Background()))
+	return *tp.spy.latest.Load()
+}
+
+// reach posts one operation of 8 bytes straight to the device. It returns the
+// attacker's buffer, and whether the connection survived.
+func (tp *trespass) reach(op fabric.Op, w wire.Window) (buf []byte, survived bool) {
+	c := tp.attacker
+	mem, err := onesided.NewRegion(8)
+	tp.must(err)
+	tp.t.Cleanup(func() { _ = mem.Close() })
+	c.mu.Lock()
+	defer c.unlock()
+	reg, err := c.ep.Register(mem.Bytes(), fabric.RemoteWrite)
+	tp.must(err)
+	s := fabric.Send{ID: c.prober.request.ID, Op: op, Buf: mem.Bytes(), Key: reg.Key, Signaled: true, RemoteKey: w.Key, Addr: w.Addr, Operand: 1}
+	c.batch.Sends = append(c.batch.Sends, s)
+	c.prober.sent++
+	c.life.users++ // the endpoint must outlast reg
+	for proof := c.prober.want(); c.phase != finished && c.prober.answered < proof; {
+		c.flush()
+		c.unlocked(func() { time.Sleep(sweepEvery) })
+	}
+	tp.must(reg.Close())
+	c.life.users--
+	c.changed.Wake()
+	return mem.Bytes(), c.phase != finished
+}
+
+func TestTrespassReachesNothing(t *testing.T) {
+	const all = fabric.RemoteRead | fabric.RemoteWrite | fabric.RemoteAtomic
+	aims := map[string]func(tp *trespass, needs fabric.Access) wire.Window{
+		"a true grant": func(tp *trespass, _ fabric.Access) wire.Window { return tp.export(tp.owner, all) },
+		"a forged key": func(tp *trespass, _ fabric.Access) wire.Window {
+			w := tp.export(tp.owner, all)
+			w.Key ^= 1
+			return w
+		},
+		"a revoked grant": func(tp *trespass, _ fabric.Access) wire.Window {
+			x, err := tp.owner.memory.Export(tp.region, all)
+			tp.must(err)
+			tp.must(x.Close())
+			return *tp.spy.latest.Load()
+		},
+		"another connection's grant": func(tp *trespass, _ fabric.Access) wire.Window {
+			_, other := tp.pair()
+			return tp.export(other, all)
+		},
+		"other rights": func(tp *trespass, needs fabric.Access) wire.Window { return tp.export(tp.owner, all&^needs) },
+		"beyond the end": func(tp *trespass, _ fabric.Access) wire.Window {
+			w := tp.export(tp.owner, all)
+			w.Addr += secretSize
+			return w
+		},
+		"a region in local use": func(tp *trespass, _ fabric.Access) wire.Window { return tp.useLocally() },
+		"a plain connection's ring": func(tp *trespass, _ fabric.Access) wire.Window {
+			tp.listen(Config{})
+			tp.attacker, tp.owner = tp.pair()
+			tp.owner.mu.Lock()
+			defer tp.owner.unlock()
+			s := tp.owner.tx.free[0]
+			return wire.Window{Key: max(s.key, 1), Addr: uint64(reflect.ValueOf(&s.buf[0]).Pointer())}
+		},
+	}
+	ops := map[fabric.Op]fabric.Access{
+		fabric.OpRead: fabric.RemoteRead, fabric.OpWrite: fabric.RemoteWrite, fabric.OpFetchAdd: fabric.RemoteAtomic,
+	}
+	transport, host := iwarp.Transport, "127.0.0.1"
+	if addr := os.Getenv("RDMANET_TEST_ADDR"); addr != "" {
+		transport, host = hca.Transport, addr
+	}
+	for name, aim := range aims {
+		t.Run(name, func(t *testing.T) {
+			for op, needs := range ops {
+				// Should a device drop a request in silence, a probe ends the wait.
+				cfg := Config{RemoteMemory: true, KeepAlive: 10 * time.Second}
+				spy := &spy{Transport: transport}
+				tp := &trespass{spy: spy, rig: &rig{t: t, engine: NewEngine(spy), host: netip.MustParseAddr(host), cfg: cfg}}
+				tp.listen(cfg)
+				if tp.attacker, tp.owner = tp.pair(); op == fabric.OpFetchAdd && !tp.owner.info.Atomics {
+					continue
+				}
+				var err error
+				tp.region, err = onesided.NewRegion(secretSize)
+				tp.must(err)
+				copy(tp.region.Bytes(), source)
+
+				got, survived := tp.reach(op, aim(tp, needs))
+				reached := !bytes.Equal(tp.region.Bytes(), source[:secretSize]) || !bytes.Equal(got, make([]byte, 8))
+				if want := name == "a true grant"; reached != want || survived != want {
+					t.Errorf("operation %d: reached %v, and the connection survived: %v (%v)", op, reached, survived, tp.attacker.failure())
+				}
+				tp.must(tp.region.Close())
+			}
+		})
+	}
+}

@@ -1,0 +1,80 @@
+//go:build linux && cgo
+
+package ibverbs
+
+/*
+#cgo LDFLAGS: -ldl
+#include "library.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"unsafe"
+)
+
+// Load opens the libraries, once. Its error matches [ErrNoCgo], [ErrNotLinux]
+// or [ErrNoLibrary].
+func Load() error { return load() }
+
+var load = sync.OnceValue(func() error {
+	var why [512]C.char
+	if C.rn_load(&why[0], C.size_t(len(why))) != 0 {
+		return fmt.Errorf("%w: %s", ErrNoLibrary, C.GoString(&why[0]))
+	}
+	return nil
+})
+
+// DeviceNames lists the devices for which libibverbs has a provider. Where the
+// kernel has no RDMA support the error matches ENOSYS.
+func DeviceNames() ([]string, error) {
+	var names []string
+	err := eachDevice(func(d *C.struct_rn_ibv_device) { names = append(names, C.GoString(&d.name[0])) })
+	return names, err
+}
+
+// eachDevice calls f with every device, which is valid during that call only.
+func eachDevice(f func(*C.struct_rn_ibv_device)) error {
+	if err := Load(); err != nil {
+		return err
+	}
+	var n C.int
+	list, err := C.rn_ibv_get_device_list(&n)
+	if list == nil {
+		return failed("ibv_get_device_list", err)
+	}
+	defer C.rn_ibv_free_device_list(list)
+	for _, d := range unsafe.Slice(list, n) {
+		f(d)
+	}
+	return nil
+}
+
+// failed is the error of a call that failed and should have set errno.
+func failed(call string, errno error) error {
+	if errno == nil {
+		errno = errors.New("failed without saying why")
+	}
+	return os.NewSyscallError(call, errno)
+}
+
+// checked is the error of a call that returns 0, or else sets errno.
+func checked(call string, result C.int, errno error) error {
+	if result == 0 {
+		return nil
+	}
+	return failed(call, errno)
+}
+
+// returned is the error of a call that returns 0 or an errno, which some
+// providers negate.
+func returned(call string, result C.int) error {
+	if result == 0 {
+		return nil
+	}
+	return os.NewSyscallError(call, syscall.Errno(max(result, -result)))
+}

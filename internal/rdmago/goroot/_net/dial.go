@@ -1,0 +1,125 @@
+package net
+
+import (
+	"context"
+	"internal/nettrace"
+	"internal/stringslite"
+	"internal/synctest"
+	"net/netip"
+	"runtime"
+	"syscall"
+
+	"github.com/rdmanet/rdmanet/internal/rdmago/nethook"
+)
+
+// plainTCPKey marks the context of a dial that bypasses the hooks.
+type plainTCPKey struct{}
+
+// DialContext notes who calls it, because the attempts may run in other goroutines.
+//
+//rdmago:replace
+func (d *Dialer) DialContext(ctx context.Context, network, address string) (Conn, error) {
+	if ctx != nil && stringslite.HasPrefix(network, "tcp") && callerNeedsTCP() {
+		ctx = context.WithValue(ctx, plainTCPKey{}, true)
+	}
+	return d.kernelDialContext(ctx, network, address)
+}
+
+// callerNeedsTCP reports whether package net is working for name resolution, or for a
+// copy of rdmanet that the program has imported. That copy has chosen its network
+// already, and its "soft" and "auto" need real sockets. It may be of any version, so
+// only the stack can tell.
+func callerNeedsTCP() bool {
+	const library = "github.com/rdmanet/rdmanet/"
+	var stack [32]uintptr
+	frames := runtime.CallersFrames(stack[:runtime.Callers(2, stack[:])])
+	for inNet, more := true, true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		switch name := frame.Function; {
+		case name == "net.(*Resolver).dial": // perhaps through the program's own Resolver.Dial
+			return true
+		case inNet && (stringslite.HasPrefix(name, library+"rdmanet.") || stringslite.HasPrefix(name, library+"internal/")):
+			return true
+		case !stringslite.HasPrefix(name, "net."):
+			inNet = false
+		}
+	}
+	return false
+}
+
+// dial connects the new socket fd, or leaves it unconnected and gives fd an RDMA connection.
+//
+//rdmago:replace
+func (fd *netFD) dial(ctx context.Context, laddr, raddr sockaddr, control func(context.Context, string, string, syscall.RawConn) error) error {
+	remote, isTCP := raddr.(*TCPAddr)
+	if !isTCP || remote == nil || ctx.Value(plainTCPKey{}) != nil || callerNeedsTCP() {
+		return fd.kernelDial(ctx, laddr, raddr, control)
+	}
+	hooks, err := nethook.FromEnv()
+	if err != nil {
+		return err
+	}
+	d := nethook.Dial{Remote: addrPortIn(fd.family, remote)}
+	if !validTCPAddr(remote, fd.family) || !hooks.SelectsDial(d.Remote) || inBubble(hooks, "dial") {
+		return fd.kernelDial(ctx, laddr, raddr, control)
+	}
+	if local, _ := laddr.(*TCPAddr); local != nil {
+		if !validTCPAddr(local, fd.family) {
+			return fd.kernelDial(ctx, laddr, raddr, control)
+		}
+		d.Local = addrPortIn(fd.family, local)
+	}
+	if control != nil {
+		if err := control(ctx, fd.ctrlNetwork(), raddr.String(), newRawConn(fd)); err != nil {
+			return err
+		}
+		d.Options = nethook.OptionsOf(fd.pfd.Sysfd)
+	}
+	d.TCP = func(ctx context.Context) error {
+		err := fd.kernelDial(ctx, laddr, raddr, nil)
+		if err != nil {
+			// A cancelled attempt would go on for as long as the socket is open.
+			_ = fd.pfd.Shutdown(syscall.SHUT_RDWR)
+		}
+		return err
+	}
+	// The caller reports this attempt to httptrace. The library must not do so again.
+	conn, err := hooks.Dial(context.WithValue(ctx, nettrace.TraceKey{}, nil), d)
+	if err != nil {
+		return mapErr(err)
+	}
+	if conn != nil {
+		fd.adopt(conn)
+	}
+	return nil
+}
+
+// inBubble reports whether the caller is in a bubble of testing/synctest. The library
+// cannot work there: its goroutines serve all connections, and its timers need real time.
+func inBubble(hooks *nethook.Hooks, op string) bool {
+	if !synctest.IsInBubble() {
+		return false
+	}
+	hooks.LogBubble(op)
+	return true
+}
+
+// validTCPAddr reports whether a socket of the family can have the address. If not,
+// package net's own code gives the error.
+func validTCPAddr(addr *TCPAddr, family int) bool {
+	_, err := addr.sockaddr(family)
+	return err == nil && 0 <= addr.Port && addr.Port <= 0xffff
+}
+
+// addrPortIn converts addr, and gives a missing or unspecified host the family's wildcard.
+func addrPortIn(family int, addr *TCPAddr) netip.AddrPort {
+	ip := addr.AddrPort().Addr().Unmap()
+	if addr.isWildcard() || !ip.IsValid() {
+		ip = netip.IPv6Unspecified()
+		if family == syscall.AF_INET {
+			ip = netip.IPv4Unspecified()
+		}
+	}
+	return netip.AddrPortFrom(ip, uint16(addr.Port))
+}

@@ -1,0 +1,70 @@
+// Package nethook is what package net calls in a program that rdmago has built. It
+// decides from RDMANET which dials and listeners use the library, and makes them.
+//
+// In such a program this package and the library import an unpatched copy of package
+// net (see internal/rdmago/goroot), whose types are not the program's. So no type of package
+// net appears in this package's API, and its errors are causes without a *net.OpError.
+package nethook
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/rdmanet/rdmanet/internal/settings"
+)
+
+// These networks need special treatment. Any other in RDMANET goes to the library as it is.
+const (
+	networkAuto  = "auto"
+	networkSoft  = "soft"
+	networkTCP   = "tcp"
+	networkVerbs = "verbs"
+)
+
+// Hooks makes dials and listeners as one value of RDMANET asks. Its methods are safe
+// for concurrent use.
+type Hooks struct {
+	network string
+	only    settings.Selection
+	logger  *zap.Logger
+	drops   dropCounts
+}
+
+var fromEnv = sync.OnceValues(func() (*Hooks, error) {
+	s, err := settings.FromEnv()
+	if err != nil {
+		return nil, err
+	}
+	return &Hooks{network: cmp.Or(s.Network, networkAuto), only: s.Only, logger: cmp.Or(s.Logger(), zap.NewNop())}, nil
+})
+
+// FromEnv returns the hooks for this process's RDMANET, or what is wrong with that.
+func FromEnv() (*Hooks, error) { return fromEnv() }
+
+// LogBubble records that a dial or a listen uses TCP because of testing/synctest.
+func (h *Hooks) LogBubble(op string) {
+	h.logger.Info("using TCP inside a synctest bubble", zap.String("op", op))
+}
+
+// LogFileListener records that the program has made a TCP listener from a file.
+func (h *Hooks) LogFileListener(local fmt.Stringer) {
+	h.logger.Info("listening on TCP, since the socket comes from a file", zap.Stringer("local", local))
+}
+
+// IsOwn reports whether the error of a copy is the connection's own, and not the other side's.
+func IsOwn(err error) bool {
+	_, ok := err.(*net.OpError) //nolint:errorlint // only the outermost one is the library's
+	return ok
+}
+
+// cause strips the library's *net.OpError, since the program's package net adds its own.
+func cause(err error) error {
+	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // only the outermost one is the library's
+		return op.Err
+	}
+	return err
+}

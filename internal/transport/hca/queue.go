@@ -1,0 +1,233 @@
+package hca
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/os/memlock"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+)
+
+const (
+	// Each new CQ of a queue is twice as large as its largest, within these
+	// bounds. A NIC pins the memory, so the first is small. Drivers add one entry
+	// and round up to a power of two.
+	firstCQSize = 1<<10 - 1
+	maxCQSize   = 1<<16 - 1
+
+	// cqShareOfLimit keeps a CQ within that fraction of the limit on locked memory,
+	// so that entries for later connections do not take the room of their buffers.
+	cqShareOfLimit = 32
+)
+
+// A queue is a [fabric.CompletionQueue] that grows with its endpoints. It is
+// made of the device's own completion queues, called CQs here, which have a
+// fixed size and break all their connections if they overrun. So each endpoint
+// reserves an entry in one CQ for every request that it can have outstanding.
+//
+// rxe and siw leave a destroyed queue pair's completions in the CQ. Its entries
+// therefore pass through these states before another endpoint can have them:
+//
+//	free -> reserved -> released -> draining -> free
+//
+// They are released when the queue pair has been destroyed, draining when a
+// poll has begun after that, and free when a poll has then emptied the CQ.
+type queue struct {
+	set      *ibverbs.CQSet
+	released atomic.Bool // some CQ has released entries
+	draining bool        // some CQ has draining entries; only Poll uses it
+
+	fabric.ConsumerSlot
+	driver    ibverbs.Driver
+	maxSize   int          // of a CQ
+	endpoints atomic.Int32 // how many have joined and not yet released their entries
+
+	growing sync.Mutex // held while a CQ is made, so that one serves a burst of endpoints
+
+	mu  sync.Mutex // guards cqs and their counts; never held during a call to the device
+	cqs []*cq      // oldest first
+}
+
+// A cq is a CQ with the accounts of its entries.
+type cq struct {
+	*ibverbs.CQ
+	queuePairs               int
+	free, released, draining int
+
+	err atomic.Pointer[error] // why it is of no more use
+}
+
+func (c *cq) failure() error {
+	if err := c.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// A reservation is an endpoint's entries in a CQ.
+type reservation struct {
+	queue   *queue
+	cq      *cq
+	entries int
+}
+
+// newQueue returns a queue of d, and starts the goroutine that waits for its
+// interrupts.
+func newQueue(d *device, vector int) (*queue, error) {
+	set, err := d.NewCQSet(vector, d.failCQ)
+	if err != nil {
+		return nil, err
+	}
+	q := &queue{set: set, driver: d.Limits.Driver, maxSize: d.Limits.CQSize}
+	go func() {
+		if err := set.Serve(q.NotifyConsumer); err != nil {
+			d.fail(err)
+		}
+	}()
+	return q, nil
+}
+
+// close destroys the CQs, which have no queue pairs. Later polls find nothing.
+func (q *queue) close() {
+	q.set.Close()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.cqs {
+		pinned.Add(-q.driver.CQBytes(c.Size))
+	}
+	q.cqs = nil
+}
+
+// Poll implements [fabric.CompletionQueue].
+func (q *queue) Poll(p *fabric.Poll) {
+	if q.released.Load() {
+		q.beginDraining()
+	}
+	q.set.Poll(p)
+	if q.draining && len(p.Done) < cap(p.Done) {
+		q.finishDraining()
+	}
+}
+
+func (q *queue) beginDraining() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.released.Store(false)
+	q.draining = true
+	for _, c := range q.cqs {
+		c.draining, c.released = c.draining+c.released, 0
+	}
+}
+
+func (q *queue) finishDraining() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.draining = false
+	for _, c := range q.cqs {
+		c.free, c.draining = c.free+c.draining, 0
+	}
+}
+
+// reserve takes that many entries in one CQ, which it makes if all are full.
+func (q *queue) reserve(entries int) (reservation, error) {
+	if r, ok := q.tryReserve(entries); ok {
+		return r, nil
+	}
+	q.growing.Lock()
+	defer q.growing.Unlock()
+	if r, ok := q.tryReserve(entries); ok {
+		return r, nil
+	}
+	raw, err := q.newCQ(entries)
+	if err != nil {
+		return reservation{}, err
+	}
+	c := &cq{CQ: raw, queuePairs: 1, free: raw.Size - entries}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.cqs = append(q.cqs, c)
+	return reservation{q, c, entries}, nil
+}
+
+// tryReserve prefers the oldest CQ, so that the newer ones can fall out of use.
+func (q *queue) tryReserve(entries int) (reservation, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.cqs {
+		if c.free >= entries && c.failure() == nil {
+			c.free -= entries
+			c.queuePairs++
+			return reservation{q, c, entries}, true
+		}
+	}
+	return reservation{}, false
+}
+
+// newCQ makes a CQ of at least need entries. It settles for less than the next
+// size where the device refuses that much.
+func (q *queue) newCQ(need int) (*ibverbs.CQ, error) {
+	if need > q.maxSize {
+		return nil, fabric.Failure(syscall.EINVAL, fmt.Sprintf("a completion queue of this device holds %d entries, not %d", q.maxSize, need))
+	}
+	size := firstCQSize
+	q.mu.Lock()
+	for _, c := range q.cqs {
+		size = max(size, 2*c.Size+1)
+	}
+	q.mu.Unlock()
+	size = min(size, maxCQSize, q.maxSize)
+	if limit, limited := memlock.Limit(); limited {
+		for size > need && q.driver.CQBytes(size) > limit/cqShareOfLimit {
+			size /= 2
+		}
+	}
+	for ; ; size /= 2 {
+		raw, err := q.set.Add(max(size, need))
+		if err == nil {
+			pinned.Add(q.driver.CQBytes(raw.Size))
+			return raw, nil
+		}
+		if size <= need {
+			return nil, explainMemlock(err, q.driver.CQBytes(need))
+		}
+	}
+}
+
+// release gives the entries back, once their queue pair has been destroyed. It
+// destroys a CQ that is left unused, unless that is the oldest and still works.
+func (r reservation) release() {
+	q, c := r.queue, r.cq
+	q.mu.Lock()
+	c.queuePairs--
+	c.released += r.entries
+	q.released.Store(true)
+	i := slices.Index(q.cqs, c)
+	destroy := c.queuePairs == 0 && (i > 0 || c.failure() != nil)
+	if destroy {
+		q.cqs = slices.Delete(q.cqs, i, i+1)
+	}
+	q.mu.Unlock()
+	if destroy {
+		q.set.Remove(c.CQ)
+		pinned.Add(-q.driver.CQBytes(c.Size))
+	}
+	q.endpoints.Add(-1)
+}
+
+// markFailed keeps new endpoints off the CQ with that tag. It reports whether q
+// has such a CQ.
+func (q *queue) markFailed(tag ibverbs.Tag, err error) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.cqs {
+		if c.Tag == tag {
+			c.err.CompareAndSwap(nil, &err)
+			return true
+		}
+	}
+	return false
+}
