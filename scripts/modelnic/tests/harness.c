@@ -137,7 +137,7 @@ static const struct part *find_part(const struct part *list, const char *name) {
 
 int main(int argc, char **argv) {
 	prctl(PR_SET_PDEATHSIG, SIGKILL); // so that a failure leaves no child behind
-	const struct part *part = argc == 2 ? find_part(plain_parts, argv[1]) ?: find_part(card_parts, argv[1]) : NULL;
+	const struct part *part = argc == 2 ? find_part(plain_parts, argv[1]) ?: find_part(card_parts, argv[1]) ?: find_part(stepped_parts, argv[1]) : NULL;
 	if (!part) {
 		fprintf(stderr, "no such test\n");
 		return 2;

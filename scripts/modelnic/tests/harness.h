@@ -24,7 +24,7 @@ struct part {
 	void (*run)(void);
 };
 
-extern const struct part plain_parts[], card_parts[];
+extern const struct part plain_parts[], card_parts[], stepped_parts[];
 
 // These are open when a part starts.
 extern struct rdma_event_channel *events;
