@@ -1,22 +1,17 @@
 package rdmanet
 
 import (
-	"cmp"
-	"fmt"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/rdmanet/rdmanet/internal/engine"
-	"github.com/rdmanet/rdmanet/internal/settings"
 )
 
 // Config holds the options of a connection. The zero value works, and the two
 // ends need not agree.
 //
 // The environment variable RDMANET, as in RDMANET=spin=off,log=info, replaces the
-// defaults of Logger, KeepAlive, Spin, TOS, AckTimeout and Device. A field that is set wins.
+// defaults of Logger, KeepAlive, Spin, TOS, AckTimeout, Device and DisableSharing.
+// A field that is set wins.
 type Config struct {
 	// Logger gets a warning for each refused peer and abnormal end. At the info
 	// level it also hears what carries each connection, and why "auto" used TCP.
@@ -53,38 +48,10 @@ type Config struct {
 	// Several may be given, with commas between them. Empty leaves the choice among
 	// all active ports. Other networks ignore it, since there the address decides.
 	Device string
+
+	// DisableSharing gives each connection a queue pair of its own. Otherwise the
+	// connections from one process to one listener share a few, which makes a dial much
+	// faster and an idle connection much smaller. It is enough for the dialer or the
+	// listener to set it.
+	DisableSharing bool
 }
-
-// environment returns the Config that RDMANET describes. Only tests replace it.
-var environment = sync.OnceValues(func() (Config, error) { return configOf(settings.FromEnv()) })
-
-func configOf(s settings.Settings, err error) (Config, error) {
-	return Config{Logger: s.Logger(), KeepAlive: s.KeepAlive, Spin: s.Spin, TOS: s.TOS, AckTimeout: s.AckTimeout, Device: s.Device}, err
-}
-
-// applyEnvironment fills cfg's zero fields from RDMANET.
-func (cfg *Config) applyEnvironment() error {
-	env, err := environment()
-	cfg.Logger = cmp.Or(cfg.Logger, env.Logger)
-	cfg.KeepAlive = cmp.Or(cfg.KeepAlive, env.KeepAlive)
-	cfg.Spin = cmp.Or(cfg.Spin, env.Spin)
-	cfg.TOS = cmp.Or(cfg.TOS, env.TOS)
-	cfg.AckTimeout = cmp.Or(cfg.AckTimeout, env.AckTimeout)
-	cfg.Device = cmp.Or(cfg.Device, env.Device)
-	return err
-}
-
-// engineConfig checks cfg, and returns it in the engine's terms.
-func (cfg *Config) engineConfig() (engine.Config, error) {
-	if cfg.AckTimeout < 0 {
-		return engine.Config{}, fmt.Errorf("Config.AckTimeout is negative: %v", cfg.AckTimeout)
-	}
-	return engine.Config{
-		Logger: cfg.Logger, KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, RemoteMemory: cfg.RemoteMemory,
-		TOS: cfg.TOS, AckTimeout: cfg.AckTimeout,
-	}, nil
-}
-
-var silentLogger = zap.NewNop()
-
-func (cfg *Config) logger() *zap.Logger { return cmp.Or(cfg.Logger, silentLogger) }

@@ -8,9 +8,8 @@ import (
 	"runtime"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/policy"
 )
 
 // A Conn is a connection of the "rdma", "verbs" or "soft" network. Its methods are safe
@@ -18,8 +17,7 @@ import (
 // say otherwise. Its addresses are [*net.TCPAddr], and its errors, but for
 // io.EOF, are [*net.OpError].
 type Conn struct {
-	s             *engine.Conn
-	family        family
+	s             policy.Stream
 	local, remote *net.TCPAddr
 }
 
@@ -29,21 +27,20 @@ var _ interface {
 	io.WriterTo
 } = (*Conn)(nil)
 
-// newConn wraps s, and logs the event that made it.
-func newConn(s *engine.Conn, t target, log *zap.Logger, event string) *Conn {
-	info := s.Info()
-	c := &Conn{s, t.family, net.TCPAddrFromAddrPort(info.Local), net.TCPAddrFromAddrPort(info.Remote)}
-	if c.family == familyAuto {
-		c.family = familyRDMA
+// netConn gives the result of a dial or an accept the type that the application expects.
+func netConn(result policy.Conn, err error) (net.Conn, error) {
+	if err != nil {
+		return nil, err
 	}
-	if entry := log.Check(zap.InfoLevel, event); entry != nil {
-		entry.Write(zap.String("network", string(c.family)), zap.String("device", info.Device),
-			zap.Stringer("local", c.local), zap.Stringer("remote", c.remote))
+	if !result.IsStream() {
+		return result.Socket.(net.Conn), nil
 	}
+	c := &Conn{s: result.Stream}
+	c.local, c.remote = c.s.Addrs()
 	// As with a socket, a connection that nothing refers to is closed. Every
 	// method uses c after its work, in wrap, which keeps c alive until then.
-	runtime.AddCleanup(c, (*engine.Conn).Abandon, s)
-	return c
+	runtime.AddCleanup(c, (*engine.Conn).Abandon, c.s.Conn)
+	return c, nil
 }
 
 func (c *Conn) wrap(op string, err error) error {
@@ -58,7 +55,7 @@ func (c *Conn) wrapFailure(op string, err error) error {
 	if err == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
 		return err
 	}
-	return opError(op, string(c.family), c.local, c.remote, err)
+	return policy.OpError(op, c.s.Network, c.local, c.remote, err)
 }
 
 // Read reads from the stream. io.EOF means that the peer closed and that every
@@ -122,10 +119,7 @@ func (c *Conn) Shutdown(ctx context.Context) error { return c.wrap("shutdown", c
 
 // SetLinger sets how many seconds Close waits without progress. Zero makes
 // Close reset the connection at once, and a negative value restores the default.
-func (c *Conn) SetLinger(sec int) error {
-	const most = 1 << 30 // seconds that fit in a Duration
-	return c.wrap("set", c.s.SetLinger(time.Duration(max(-1, min(sec, most)))*time.Second))
-}
+func (c *Conn) SetLinger(sec int) error { return c.wrap("set", c.s.SetLinger(sec)) }
 
 // LocalAddr returns this end's address, which the caller must not modify.
 func (c *Conn) LocalAddr() net.Addr { return c.local }
@@ -134,12 +128,7 @@ func (c *Conn) LocalAddr() net.Addr { return c.local }
 func (c *Conn) RemoteAddr() net.Addr { return c.remote }
 
 // SetDeadline implements [net.Conn].
-func (c *Conn) SetDeadline(t time.Time) error {
-	if err := c.SetReadDeadline(t); err != nil {
-		return err
-	}
-	return c.SetWriteDeadline(t)
-}
+func (c *Conn) SetDeadline(t time.Time) error { return c.wrap("set", c.s.SetDeadline(t)) }
 
 // SetReadDeadline implements [net.Conn].
 func (c *Conn) SetReadDeadline(t time.Time) error { return c.wrap("set", c.s.SetReadDeadline(t)) }

@@ -36,10 +36,10 @@ func (r *optionsRecorder) Listen(addr netip.AddrPort, opts fabric.Options) (fabr
 func TestEnvironmentFillsZeroFields(t *testing.T) {
 	recorder := &optionsRecorder{Transport: sim.New(sim.Config{})}
 	t.Cleanup(rdmanet.SetTransport("sim", recorder))
-	t.Cleanup(rdmanet.SetEnvironment("keepalive=7s,tos=0x68,acktimeout=2s,spin=off,network=tcp,only=:1"))
-	own := rdmanet.Config{KeepAlive: time.Minute, TOS: 4, AckTimeout: time.Second, Spin: time.Microsecond}
+	t.Cleanup(rdmanet.SetEnvironment("keepalive=7s,tos=0x68,acktimeout=2s,spin=off,share=off,network=tcp,only=:1"))
+	own := rdmanet.Config{KeepAlive: time.Minute, TOS: 4, AckTimeout: time.Second, Spin: time.Microsecond, DisableSharing: true}
 	for given, want := range map[rdmanet.Config]rdmanet.Config{
-		{}:  {KeepAlive: 7 * time.Second, TOS: 0x68, AckTimeout: 2 * time.Second, Spin: -1},
+		{}:  {KeepAlive: 7 * time.Second, TOS: 0x68, AckTimeout: 2 * time.Second, Spin: -1, DisableSharing: true},
 		own: own,
 	} {
 		check := func(call string) {
@@ -107,4 +107,19 @@ func TestInfoLogSaysWhatCarriesEachConnection(t *testing.T) {
 			t.Errorf("want one %q with the field %s in %v", message, field, logs.All())
 		}
 	}
+}
+
+func TestInfoLogNamesTheTrunkAndTheStream(t *testing.T) {
+	onOurs(t, func(t *testing.T, tr transport) {
+		core, logs := observer.New(zap.InfoLevel)
+		tr.pairWith(t, rdmanet.Config{Logger: zap.New(core)})
+		dialled, accepted := logs.FilterMessage("dialled").All()[0].ContextMap(), logs.FilterMessage("accepted").All()[0].ContextMap()
+		// Each end numbers its own trunks, and here both are in one process.
+		if a, b := dialled["trunk"].(uint64), accepted["trunk"].(uint64); a == 0 || b == 0 || a == b {
+			t.Errorf("the two ends have the trunks %d and %d", a, b)
+		}
+		if a, b := dialled["stream"].(uint32), accepted["stream"].(uint32); a != b {
+			t.Errorf("the two ends have the streams %d and %d", a, b)
+		}
+	})
 }

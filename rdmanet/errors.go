@@ -1,10 +1,6 @@
 package rdmanet
 
 import (
-	"net"
-	"os"
-	"syscall"
-
 	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
@@ -21,15 +17,3 @@ var ErrUnconfirmed = engine.ErrUnconfirmed
 // Available returns nil if this host can use the "rdma" network. Otherwise its
 // error matches [ErrUnavailable], and says what is missing and what to do.
 func Available() error { return cm.Available() }
-
-// opError gives a cause the shape that package net would.
-func opError(op, network string, source, addr net.Addr, err error) error {
-	if errno, bare := err.(syscall.Errno); bare { //nolint:errorlint // a wrapped errno has its context already
-		call := op
-		if op == "dial" {
-			call = "connect"
-		}
-		err = os.NewSyscallError(call, errno)
-	}
-	return &net.OpError{Op: op, Net: network, Source: source, Addr: addr, Err: err}
-}

@@ -2,9 +2,9 @@ package rdmanet
 
 import (
 	"net"
-	"sync/atomic"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/policy"
 	"github.com/rdmanet/rdmanet/internal/transport/hca"
 )
 
@@ -23,7 +23,7 @@ func InfoOf(c net.Conn) Info {
 		return Info{}
 	case *Conn:
 		info := c.s.Info()
-		return Info{string(c.family), info.Device, info.Rate}
+		return Info{c.s.Network, info.Device, info.Rate}
 	case interface {
 		RDMANetInfo() (string, string, int64)
 	}: // a *net.TCPConn, in a program built by rdmago
@@ -84,8 +84,6 @@ type Fallbacks struct {
 	Other       uint64
 }
 
-var fallbacks struct{ unavailable, refused, timedOut, other atomic.Uint64 }
-
 // ReadMetrics returns the process's counts so far.
 func ReadMetrics() Metrics {
 	m := engine.ReadMetrics()
@@ -94,8 +92,6 @@ func ReadMetrics() Metrics {
 		Dialed: m.Dialed, Accepted: m.Accepted, Refused: m.Refused,
 		Resets: m.Resets, ProtocolErrors: m.Violations, Failures: m.Failures,
 		Unconfirmed: m.Unconfirmed, Stalls: m.Stalls,
-		Fallbacks: Fallbacks{
-			fallbacks.unavailable.Load(), fallbacks.refused.Load(), fallbacks.timedOut.Load(), fallbacks.other.Load(),
-		},
+		Fallbacks: Fallbacks(policy.ReadFallbacks()),
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"unsafe"
 
 	"github.com/rdmanet/rdmanet/cmd/librdmanet/internal/handle"
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -70,11 +70,11 @@ func prepare() {
 	C.process_adapt_handlers()
 }
 
-func direction(writable C.bool) pollable.Direction {
+func direction(writable C.bool) engine.Direction {
 	if writable {
-		return pollable.Write
+		return engine.Writing
 	}
-	return pollable.Read
+	return engine.Reading
 }
 
 // Each of the following does all its work inside withHeadroom.

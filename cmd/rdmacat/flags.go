@@ -84,6 +84,7 @@ func newFlags(o *options, raw *rawOptions) *pflag.FlagSet {
 	o.overrides.define(f, "tos", "IP type of service, a `BYTE` that picks RoCE's traffic class")
 	o.overrides.define(f, "acktimeout", "`TIME` before the device sends a packet again")
 	o.overrides.define(f, "device", "`DEVICE` or DEVICE:PORT that the network verbs uses")
+	o.overrides.define(f, "share", "`MODE` off gives each connection a queue pair of its own")
 	o.overrides.define(f, "log", "library's log `LEVEL`: debug, info, warn or off")
 	f.BoolVar(&o.bench, "bench", false, "measure the link to an rdmacat --bench -l")
 	f.Var((*seconds)(&o.benchTime), "duration", "length of each speed test of --bench or selftest")

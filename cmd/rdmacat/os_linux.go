@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmanet/rdmanet/internal/peerstate"
+	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 // pollPeerEOF is the event of a socket whose other end has sent EOF.
@@ -30,12 +30,12 @@ func sendQueueLength(c syscall.Conn) (length int) {
 // unixPeerState says whether the other end of the Unix socket c has closed. Linux
 // reports that as a hang-up, and as an error too if that end left bytes unread. EOF
 // alone is no hang-up, unless both ends have sent it.
-func unixPeerState(c syscall.Conn) peerstate.State {
+func unixPeerState(c syscall.Conn) rdmanet.PeerState {
 	switch ready, err := poll(c, 0, 0); {
 	case err != nil || ready&unix.POLLERR != 0:
-		return peerstate.Failed
+		return rdmanet.PeerFailed
 	case ready&unix.POLLHUP != 0:
-		return peerstate.Closed
+		return rdmanet.PeerClosed
 	}
-	return peerstate.Open
+	return rdmanet.PeerOpen
 }

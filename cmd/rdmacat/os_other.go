@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmanet/rdmanet/internal/peerstate"
+	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 // These systems have no common event for a half-closed socket, and no common way
@@ -17,4 +17,4 @@ const pollPeerEOF = unix.POLLHUP
 
 func sendQueueLength(syscall.Conn) int { return 0 }
 
-func unixPeerState(syscall.Conn) peerstate.State { return peerstate.Open }
+func unixPeerState(syscall.Conn) rdmanet.PeerState { return rdmanet.PeerOpen }

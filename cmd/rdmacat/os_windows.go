@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"github.com/rdmanet/rdmanet/internal/peerstate"
+	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 // Windows has no job control.
@@ -33,7 +33,7 @@ func disconnected(syscall.Conn) bool { return false }
 func sendQueueLength(syscall.Conn) int { return 0 }
 
 // Winsock shows that the other end has closed only to a read or a write.
-func unixPeerState(syscall.Conn) peerstate.State { return peerstate.Open }
+func unixPeerState(syscall.Conn) rdmanet.PeerState { return rdmanet.PeerOpen }
 
 // cpuTime returns the user and system time of this process so far.
 func cpuTime() (time.Duration, error) {

@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/peerstate"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
@@ -89,19 +88,19 @@ func (p *peer) isSocket() bool {
 // state says how far the peer has got in ending the connection, and with Failed
 // the reason. On TCP a close looks like EOF alone, and so like Open, until the
 // peer's host answers data or a keepalive probe with a reset.
-func (p *peer) state() (peerstate.State, error) {
-	state := peerstate.Open
+func (p *peer) state() (rdmanet.PeerState, error) {
+	state := rdmanet.PeerOpen
 	switch c := p.conn.(type) {
 	case *net.TCPConn:
 		if disconnected(c) {
-			state = peerstate.Failed
+			state = rdmanet.PeerFailed
 		}
 	case *unixConn:
 		state = unixPeerState(c)
-	default:
-		return peerstate.Of(c)
+	case *rdmanet.Conn:
+		return c.PeerState()
 	}
-	if state == peerstate.Failed {
+	if state == rdmanet.PeerFailed {
 		return state, fmt.Errorf("%v has gone: %w", p, syscall.ECONNRESET)
 	}
 	return state, nil

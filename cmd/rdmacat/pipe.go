@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/peerstate"
+	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 const (
@@ -204,7 +204,7 @@ func (pi *pipe) send(ctx context.Context, p *peer, peerEOF <-chan struct{}) erro
 	for {
 		if len(pi.unsent) > 0 {
 			// The first Write after the peer's close would succeed, and drop the bytes.
-			if state, _ := p.state(); state == peerstate.ShuttingDown || state == peerstate.Closed {
+			if state, _ := p.state(); state == rdmanet.PeerShuttingDown || state == rdmanet.PeerClosed {
 				return errPeerClosed
 			}
 			n, err := p.Write(pi.unsent)
@@ -224,9 +224,9 @@ func (pi *pipe) send(ctx context.Context, p *peer, peerEOF <-chan struct{}) erro
 		case <-check:
 			// After a close in order, only the rest of stdin shows whether the peer has had it all.
 			switch state, err := p.state(); {
-			case state == peerstate.Failed:
+			case state == rdmanet.PeerFailed:
 				return err
-			case state != peerstate.Open && pi.keep:
+			case state != rdmanet.PeerOpen && pi.keep:
 				return nil // let the next peer in; how this one ended is for shutdown to say
 			}
 		case pi.unsent, more = <-pi.chunks:

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/os/winsock"
-	"github.com/rdmanet/rdmanet/internal/peerstate"
+	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 // relayBufferSize is held, in ordinary memory, by each direction of each relay.
@@ -72,7 +72,7 @@ func (f *flow) deliver(ctx context.Context) bool {
 		ended := f.ended() // first, since the flow may add to the queue until then
 		queued := f.to.unacknowledged()
 		state, _ := f.to.state()
-		return f.to.sent.Load() - int64(queued), state == peerstate.Failed || ended && queued == 0
+		return f.to.sent.Load() - int64(queued), state == rdmanet.PeerFailed || ended && queued == 0
 	})
 	if !delivered && ctx.Err() == nil && f.ended() && f.complete() {
 		_ = f.to.close() // the caller has a better error

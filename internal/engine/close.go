@@ -134,6 +134,8 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 func (c *Conn) beginClose(queued closeState) {
 	c.closer.begin(queued, c.now())
 	c.reads.disabled = true
+	c.reads.alarm.Stop()
+	c.writes.alarm.Stop()
 	c.reads.deadline.Stop()
 	c.writes.deadline.Stop()
 	if c.block == nil && !c.reads.copying { // the slots are gone, but not the spill

@@ -32,12 +32,13 @@ const (
 
 // Config configures a connection. The zero value works.
 type Config struct {
-	Logger       *zap.Logger
-	KeepAlive    time.Duration // 0 is 15 s; negative is off
-	Spin         time.Duration // 0 adapts; negative never spins
-	RemoteMemory bool
-	TOS          uint8
-	AckTimeout   time.Duration // 0 is 500 ms
+	Logger         *zap.Logger
+	KeepAlive      time.Duration // 0 is 15 s; negative is off
+	Spin           time.Duration // 0 adapts; negative never spins
+	RemoteMemory   bool
+	DisableSharing bool
+	TOS            uint8
+	AckTimeout     time.Duration // 0 is 500 ms
 
 	// Tests shrink these to reach the corners quickly.
 	Slots    int // wire.MinSlots to recvSlots

@@ -49,6 +49,7 @@ type Conn struct {
 	member *poller.Member
 	memory *onesided.Memory // nil without remote memory
 	dialer bool
+	trunk  uint64
 
 	// writeMu keeps each Write in one piece, unless it is done without letting
 	// go of mu. It is taken before mu.
@@ -93,6 +94,7 @@ type room struct {
 type callers struct {
 	ready    poller.Cond
 	deadline deadline.Deadline
+	alarm    alarm
 	active   int  // calls under way; of Write, those that hold writeMu
 	copying  bool // one of them is copying to or from a slot without the lock
 	disabled bool // reads: they return io.EOF, and whatever arrives is dropped
@@ -111,7 +113,7 @@ func (e *Engine) newConn(ep fabric.Endpoint, cfg Config, dialer bool) (*Conn, er
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{engine: e, cfg: cfg, ep: ep, info: ep.Info(), dialer: dialer, block: block, lender: lender{pool: slots}}
+	c := &Conn{engine: e, cfg: cfg, ep: ep, info: ep.Info(), dialer: dialer, trunk: lastTrunk.Add(1), block: block, lender: lender{pool: slots}}
 	opts := cfg.options()
 	c.member = poller.Of(ep.Queue(), poller.Options{Private: c.info.Soft, Yield: e.yield}).Join(poller.MemberConfig{
 		Lock: &c.mu, Handler: (*handler)(c), Depth: opts.SendDepth + opts.RecvDepth, Spin: cfg.Spin,
@@ -135,6 +137,8 @@ func (e *Engine) newConn(ep fabric.Endpoint, cfg Config, dialer bool) (*Conn, er
 	c.closer.linger, c.keepAlive = -1, cfg.initialKeepAlive()
 	c.reads.deadline.Init(&c.mu, c.reads.ready.Wake)
 	c.writes.deadline.Init(&c.mu, c.writes.ready.Wake)
+	c.reads.alarm.Init(&c.mu, c.reads.ready.Wake)
+	c.writes.alarm.Init(&c.mu, c.writes.ready.Wake)
 	c.rx.refill()
 	metrics.open.Add(1)
 	return c, nil

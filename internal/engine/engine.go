@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +16,7 @@ const maxAccepts = 64
 // no caller does. It has no goroutine while they are all idle.
 type Engine struct {
 	transport fabric.Transport
+	scope     string
 	*shared
 }
 
@@ -27,16 +29,17 @@ type shared struct {
 	silentHosts silentHosts
 	accepts     semaphore
 	releases    hostLimiter
+	live        sync.Map // its keys are the open *Conn and *Listener values
 }
 
 // NewEngine returns an engine for t.
 func NewEngine(t fabric.Transport) *Engine {
-	return &Engine{t, &shared{clock: clock{time.Now()}, accepts: make(semaphore, maxAccepts)}}
+	return &Engine{t, "", &shared{clock: clock{time.Now()}, accepts: make(semaphore, maxAccepts)}}
 }
 
 // With returns an engine for t that shares e's limits, as it should if both
 // transports use the same devices.
-func (e *Engine) With(t fabric.Transport) *Engine { return &Engine{t, e.shared} }
+func (e *Engine) With(t fabric.Transport, scope string) *Engine { return &Engine{t, scope, e.shared} }
 
 // A clock is monotonic. It starts above zero, so that zero can mean "never".
 type clock struct{ epoch time.Time }

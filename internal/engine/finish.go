@@ -107,6 +107,7 @@ func (c *Conn) finish() {
 		c.life.cause = fabric.ErrDisconnected
 	}
 	c.phase = finished
+	c.engine.live.Delete(c)
 	c.tx.holding = false
 	c.member.Watch(false)
 	c.member.Leave()

@@ -78,6 +78,7 @@ func (c *Conn) reportLoopback(dialled netip.Addr) {
 // start lets frames flow.
 func (c *Conn) start() {
 	c.phase = connected
+	c.engine.live.Store(c, nil)
 	c.life.startedAt = c.now()
 	c.schedule()
 }

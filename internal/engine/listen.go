@@ -64,6 +64,7 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.workers.Go(l.serve)
+	e.live.Store(l, nil)
 	return l, nil
 }
 
@@ -113,6 +114,7 @@ func (l *Listener) Close() error {
 	err := net.ErrClosed
 	l.once.Do(func() {
 		l.closed.Store(true)
+		l.engine.live.Delete(l)
 		l.cancel(net.ErrClosed)
 		err = l.inner.Close()
 		l.workers.Wait()

@@ -2,28 +2,27 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/engine/poller"
-	"github.com/rdmanet/rdmanet/internal/pollable"
 )
 
-// Pollable returns c in the form that librdmanet needs. It is called at most once, and
-// c's own reads, writes and deadlines are not used afterwards.
-func (c *Conn) Pollable() pollable.Conn {
-	p := &pollableConn{c: c}
-	p.alarms[pollable.Read].Init(&c.mu, c.reads.ready.Wake)
-	p.alarms[pollable.Write].Init(&c.mu, c.writes.ready.Wake)
-	return p
-}
+// A Direction is reading or writing.
+type Direction uint8
 
-type pollableConn struct {
-	c      *Conn
-	alarms [pollable.Directions]alarm // guarded by c.mu
-}
+// The directions. They can index an array of length Directions.
+const (
+	Reading Direction = iota
+	Writing
+	Directions
+)
+
+// ErrNotReady says that a call's timeout passed. The connection is still usable.
+var ErrNotReady = errors.New("not ready")
 
 // An alarm wakes all the calls of one direction when the first of their timeouts passes.
 // The others then set it again. A call that returns leaves it set, which costs at most
@@ -41,8 +40,7 @@ type patience struct {
 }
 
 // wait is called when a call can do nothing now. It reports whether to try again.
-func (p *pollableConn) wait(d pollable.Direction, left *patience, ready *poller.Cond, spins *poller.Backoff) bool {
-	c := p.c
+func (c *Conn) waitWithin(who *callers, left *patience, spins *poller.Backoff) bool {
 	switch {
 	case left.timeout == 0 && left.polled:
 		return false
@@ -59,25 +57,26 @@ func (p *pollableConn) wait(d pollable.Direction, left *patience, ready *poller.
 		if !now.Before(left.until) {
 			return false
 		}
-		if a := &p.alarms[d]; a.at.IsZero() || a.Passed() || left.until.Before(a.at) {
+		if a := &who.alarm; a.at.IsZero() || a.Passed() || left.until.Before(a.at) {
 			a.at = left.until
 			if a.Set(a.at); a.Passed() {
 				return true
 			}
 		}
 	}
-	c.member.Wait(context.Background(), ready, spins)
+	c.member.Wait(context.Background(), &who.ready, spins)
 	return true
 }
 
-func (p *pollableConn) Read(buf []byte, timeout time.Duration) (n int, err error) {
-	c, r, left := p.c, &p.c.reads, patience{timeout: timeout}
+// ReadWithin is Read with a timeout of its own.
+func (c *Conn) ReadWithin(buf []byte, timeout time.Duration) (n int, err error) {
+	r, left := &c.reads, patience{timeout: timeout}
 	c.mu.Lock()
 	r.active++
 	defer c.endRead()
 	for !c.readable() || r.copying {
-		if !p.wait(pollable.Read, &left, &r.ready, c.noteReaderWaits()) {
-			return 0, pollable.ErrNotReady
+		if !c.waitWithin(r, &left, c.noteReaderWaits()) {
+			return 0, ErrNotReady
 		}
 	}
 	switch {
@@ -96,13 +95,14 @@ func (c *Conn) readable() bool {
 	return c.rx.hasBytes() || c.rx.ended || c.phase == finished || !c.closer.inUse()
 }
 
-func (p *pollableConn) Write(buf []byte, timeout time.Duration) (n int, err error) {
-	c, w, left := p.c, &p.c.writes, patience{timeout: timeout}
+// WriteWithin is Write with a timeout of its own.
+func (c *Conn) WriteWithin(buf []byte, timeout time.Duration) (n int, err error) {
+	w, left := &c.writes, patience{timeout: timeout}
 	c.mu.Lock()
 	defer c.unlock()
 	for w.active > 0 {
-		if !p.wait(pollable.Write, &left, &w.ready, nil) {
-			return 0, pollable.ErrNotReady
+		if !c.waitWithin(w, &left, nil) {
+			return 0, ErrNotReady
 		}
 	}
 	if err := c.writeErr(); err != nil || len(buf) == 0 {
@@ -110,14 +110,13 @@ func (p *pollableConn) Write(buf []byte, timeout time.Duration) (n int, err erro
 		return int(dropped), err
 	}
 	w.active++
-	n, err = p.write(buf, &left)
+	n, err = c.writeWithin(buf, &left)
 	w.active--
 	w.ready.Wake() // another call may be waiting for its turn
 	return n, err
 }
 
-func (p *pollableConn) write(buf []byte, left *patience) (n int, err error) {
-	c := p.c
+func (c *Conn) writeWithin(buf []byte, left *patience) (n int, err error) {
 	c.noteWrite()
 	small := c.tx.startWrite(len(buf))
 	for err == nil {
@@ -132,8 +131,8 @@ func (p *pollableConn) write(buf []byte, left *patience) (n int, err error) {
 			if c.tx.noteStall() && !left.polled {
 				c.countStall()
 			}
-			if !p.wait(pollable.Write, left, &c.writes.ready, &c.writes.spins) {
-				return n, pollable.ErrNotReady
+			if !c.waitWithin(&c.writes, left, &c.writes.spins) {
+				return n, ErrNotReady
 			}
 		}
 		err = c.writeErr()
@@ -148,26 +147,27 @@ func (c *Conn) acceptsWrite() bool {
 	return c.writeErr() != nil || c.phase == connected && c.writes.active == 0 && tx.written < tx.credit.limit && room
 }
 
-func (p *pollableConn) ready(d pollable.Direction) bool {
-	if d == pollable.Read {
-		return p.c.readable()
+func (c *Conn) ready(d Direction) bool {
+	if d == Reading {
+		return c.readable()
 	}
-	return p.c.acceptsWrite()
+	return c.acceptsWrite()
 }
 
-func (p *pollableConn) Ready(d pollable.Direction) bool {
-	p.c.mu.Lock()
-	defer p.c.mu.Unlock()
-	return p.ready(d)
-}
-
-func (p *pollableConn) Await(d pollable.Direction) {
-	c := p.c
+// Ready reports whether a call would return at once.
+func (c *Conn) Ready(d Direction) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for !p.ready(d) {
+	return c.ready(d)
+}
+
+// Await returns once c has been ready.
+func (c *Conn) Await(d Direction) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for !c.ready(d) {
 		cond := &c.writes.ready
-		if d == pollable.Read {
+		if d == Reading {
 			c.noteReaderWaits()
 			cond = &c.reads.ready
 		} else {
@@ -175,16 +175,4 @@ func (p *pollableConn) Await(d pollable.Direction) {
 		}
 		c.member.Wait(context.Background(), cond, nil)
 	}
-}
-
-func (p *pollableConn) CloseWrite() error { return p.c.CloseWrite() }
-
-func (p *pollableConn) Close() error {
-	err := p.c.Close()
-	p.c.mu.Lock()
-	defer p.c.mu.Unlock()
-	for d := range p.alarms {
-		p.alarms[d].Stop()
-	}
-	return err
 }

@@ -25,11 +25,12 @@ type Settings struct {
 	Only    Selection
 
 	// These mean what the fields of rdmanet.Config do, so "off" is negative.
-	Spin       time.Duration
-	KeepAlive  time.Duration
-	TOS        uint8
-	AckTimeout time.Duration
-	Device     string
+	Spin           time.Duration
+	KeepAlive      time.Duration
+	TOS            uint8
+	AckTimeout     time.Duration
+	Device         string
+	DisableSharing bool // share=off
 
 	Log zapcore.LevelEnabler // nil is silent
 }
@@ -43,6 +44,7 @@ var setters = map[string]func(s *Settings, value string) error{
 	"tos":        func(s *Settings, v string) error { return assign(&s.TOS, parseTOS, v) },
 	"acktimeout": func(s *Settings, v string) error { return assign(&s.AckTimeout, parseAckTimeout, v) },
 	"device":     (*Settings).setDevice,
+	"share":      func(s *Settings, v string) error { return assign(&s.DisableSharing, parseIsOff, v) },
 	"log":        func(s *Settings, v string) error { return assign(&s.Log, parseLevel, v) },
 }
 

@@ -27,6 +27,9 @@ func TestParse(t *testing.T) {
 		"tos=0X68,log=warning":                {TOS: 104, Log: zapcore.WarnLevel},
 		"device=roceP2s0/1:3, MLX5_1,tos=1":   {Device: "roceP2s0:1:3,MLX5_1", TOS: 1},
 		"device=mlx5_0,device=default":        {},
+		"share=OFF":                           {DisableSharing: true},
+		"share=0,share=on":                    {},
+		"share=no,share=1":                    {},
 		"tos=010":                             {TOS: 10},
 		"only=:80,:443,tos=255,only=10.0.0.1": {TOS: 255, Only: Selection{{firstPort: 80, lastPort: 80}, {firstPort: 443, lastPort: 443}, {prefix: netip.MustParsePrefix("10.0.0.1/32")}}},
 	} {
@@ -53,6 +56,7 @@ func TestErrorsNameThePairAndTheCause(t *testing.T) {
 		"device=:1":         "want a device",
 		"device=a:1:256":    "GID index from 0 to 255",
 		"device=a:1:2:3":    "want a device",
+		"share=2":           "want on or off",
 		"tos=256":           "0 to 255",
 		"tos=-1":            "0 to 255",
 		"log=fatal":         "want debug",

@@ -30,6 +30,14 @@ func meansDefault(value string) bool {
 	return slices.Contains([]string{"default", "auto", "on", "yes", "true"}, value)
 }
 
+// parseIsOff reads a switch whose default is on.
+func parseIsOff(value string) (bool, error) {
+	if !meansOff(value) && !meansDefault(value) && value != "1" {
+		return false, errors.New("want on or off")
+	}
+	return meansOff(value), nil
+}
+
 // parseDurationOrOff returns zero for the default and a negative duration for off.
 // Someone who types a zero duration wants none, so that is off too.
 func parseDurationOrOff(value string) (time.Duration, error) {

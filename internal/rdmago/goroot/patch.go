@@ -126,7 +126,7 @@ func readHooks() (files map[string][]byte, signatures map[string]string, err err
 				signatures[fullName(f)] = signature(f)
 			}
 		}
-		if files[name], err = redirectImports(name, text, map[string]bool{hookPackage: true}); err != nil {
+		if files[name], err = redirectImports(name, text, map[string]bool{hookPackage: true, policyPackage: true}); err != nil {
 			return nil, nil, err
 		}
 	}

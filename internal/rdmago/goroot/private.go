@@ -24,8 +24,9 @@ const (
 	// privateRoot is where the private packages stand in the standard library.
 	privateRoot = "internal/rdmago"
 
-	// hookPackage is what the patched package net imports.
-	hookPackage = source.Module + "/internal/rdmago/nethook"
+	// The patched package net imports these. The first imports the second too.
+	hookPackage   = source.Module + "/internal/rdmago/nethook"
+	policyPackage = source.Module + "/internal/policy"
 
 	// bundle is a module proxy's folder in source.Files, which holds the library's
 	// dependencies. Only a release has it: see scripts/release.

@@ -6,13 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rdmanet/rdmanet/rdmanet"
+	"github.com/rdmanet/rdmanet/internal/policy"
 )
 
 // A Conn is a connection of the library that stands behind a *net.TCPConn. Every error
 // of its methods must pass through [Cause]. Its owner must close it.
 type Conn struct {
-	*rdmanet.Conn
+	policy.Stream
 	closing atomic.Bool   // set by the first Close
 	closed  chan struct{} // closed when that has returned
 
@@ -20,34 +20,35 @@ type Conn struct {
 	onDrop        func()      // called by Close if that is so; nil if c was accepted
 }
 
-func newConn(inner *rdmanet.Conn, onDrop func()) *Conn {
-	c := &Conn{Conn: inner, closed: make(chan struct{}), onDrop: onDrop}
+func newConn(s policy.Stream, onDrop func()) *Conn {
+	c := &Conn{Stream: s, closed: make(chan struct{}), onDrop: onDrop}
 	open.add(c)
 	return c
 }
 
 // Addrs returns the two ends.
 func (c *Conn) Addrs() (local, remote netip.AddrPort) {
-	return c.LocalAddr().(*net.TCPAddr).AddrPort(), c.RemoteAddr().(*net.TCPAddr).AddrPort()
+	info := c.Stream.Info()
+	return info.Local, info.Remote
 }
 
-// Info returns the fields of [rdmanet.Info].
+// Info returns the fields of rdmanet.Info.
 func (c *Conn) Info() (network, device string, rate int64) {
-	info := rdmanet.InfoOf(c.Conn)
-	return info.Network, info.Device, info.Rate
+	info := c.Stream.Info()
+	return c.Network, info.Device, info.Rate
 }
 
 // SetKeepAliveConfig takes the fields of a net.KeepAliveConfig.
 func (c *Conn) SetKeepAliveConfig(enable bool, idle, interval time.Duration, count int) error {
-	return c.Conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: enable, Idle: idle, Interval: interval, Count: count})
+	return c.Stream.SetKeepAliveConfig(net.KeepAliveConfig{Enable: enable, Idle: idle, Interval: interval, Count: count})
 }
 
-// Close is [rdmanet.Conn.Close].
+// Close closes the stream, and waits as rdmanet.Conn's Close does.
 func (c *Conn) Close() error {
 	if c.closing.Swap(true) {
 		return net.ErrClosed
 	}
-	err := c.Conn.Close()
+	err := c.Stream.Close()
 	open.remove(c)
 	close(c.closed)
 	if c.onDrop != nil && c.rawReadFailed.Load() {
@@ -56,12 +57,13 @@ func (c *Conn) Close() error {
 	return err
 }
 
-// Cause prepares an error of a [Conn] for the program. If there is one and the process
-// is exiting, it never returns.
-func Cause(err error) error {
-	if err == nil {
-		return nil
+// Cause prepares the error of a [Conn]'s operation op for the program.
+func Cause(op string, err error) error { return policy.Cause(op, UnlessExiting(err)) }
+
+// UnlessExiting returns err. If there is one and the process is exiting, it never returns.
+func UnlessExiting(err error) error {
+	if err != nil {
+		open.blockIfExiting()
 	}
-	open.blockIfExiting()
-	return cause(err)
+	return err
 }

@@ -7,8 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/rdmanet/rdmanet/internal/autotcp"
-	"github.com/rdmanet/rdmanet/rdmanet"
+	"github.com/rdmanet/rdmanet/internal/policy"
 )
 
 // SelectsDial reports whether a dial to remote is for [Hooks.Dial]. If not, it is plain TCP.
@@ -37,31 +36,25 @@ type Dial struct {
 }
 
 // SocketOptions says what a Control function has done to the program's socket.
-type SocketOptions struct {
-	ReusePort bool // SO_REUSEPORT
-	Confined  bool // SO_BINDTODEVICE or SO_MARK, which RDMA would not obey
-}
-
-// connectedSocket tells the library that Dial.TCP has succeeded. It never uses the connection.
-type connectedSocket struct{ net.Conn }
+type SocketOptions = policy.SocketOptions
 
 // Dial connects. It returns no connection and no error if d.TCP has done that.
 func (h *Hooks) Dial(ctx context.Context, d Dial) (*Conn, error) {
+	var dialer policy.Dialer
 	if h.network == networkAuto {
 		if reason := h.needsTCP(d); reason != "" {
 			h.logTCPDial(d.Remote, reason)
 			return nil, d.TCP(ctx)
 		}
-		ctx = autotcp.WithDial(ctx, d.connectSocket)
+		dialer.DialTCP = d.connectSocket
 	}
-	var dialer rdmanet.Dialer
 	if d.Local != (netip.AddrPort{}) {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(d.Local)
 	}
 	remote := d.Remote // d refers to the program's netFD, which the connection must not keep from its finalizer
-	conn, err := dialer.DialContext(ctx, h.network, remote.String())
-	if c, ok := conn.(*rdmanet.Conn); ok {
-		return newConn(c, func() { h.noteDrop(remote) }), nil
+	conn, err := dialer.Dial(ctx, h.network, remote.String())
+	if conn.IsStream() {
+		return newConn(conn.Stream, func() { h.noteDrop(remote) }), nil
 	}
 	return nil, cause(err)
 }
@@ -77,14 +70,11 @@ func (h *Hooks) needsTCP(d Dial) string {
 	return ""
 }
 
-// connectSocket is the TCP dial of "auto".
-func (d Dial) connectSocket(ctx context.Context) (net.Conn, error) {
+// connectSocket is the TCP dial of "auto". It returns no Socket, since the program has that already.
+func (d Dial) connectSocket(ctx context.Context) (policy.Socket, error) {
 	// Package net would start to connect before it looks at ctx, and the listener would see that.
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := d.TCP(ctx); err != nil {
-		return nil, err
-	}
-	return connectedSocket{}, nil
+	return nil, d.TCP(ctx)
 }

@@ -1,5 +1,6 @@
 // Package nethook is what package net calls in a program that rdmago has built. It
-// decides from RDMANET which dials and listeners use the library, and makes them.
+// decides from RDMANET which dials and listeners use the library, and has package policy
+// make them.
 //
 // In such a program this package and the library import an unpatched copy of package
 // net (see internal/rdmago/goroot), whose types are not the program's. So no type of package
@@ -53,12 +54,6 @@ func (h *Hooks) LogBubble(op string) {
 // LogFileListener records that the program has made a TCP listener from a file.
 func (h *Hooks) LogFileListener(local fmt.Stringer) {
 	h.logger.Info("listening on TCP, since the socket comes from a file", zap.Stringer("local", local))
-}
-
-// IsOwn reports whether the error of a copy is the connection's own, and not the other side's.
-func IsOwn(err error) bool {
-	_, ok := err.(*net.OpError) //nolint:errorlint // only the outermost one is the library's
-	return ok
 }
 
 // cause strips the library's *net.OpError, since the program's package net adds its own.

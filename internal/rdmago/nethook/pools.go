@@ -66,11 +66,11 @@ func (c *Conn) noteRead() {
 // Read reads from the stream.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.noteRead()
-	return c.Conn.Read(p)
+	return c.Stream.Read(p)
 }
 
-// WriteTo copies the stream to w.
-func (c *Conn) WriteTo(w io.Writer) (int64, error) {
+// CopyTo copies the stream to w.
+func (c *Conn) CopyTo(w io.Writer) (n int64, readErr, writeErr error) {
 	c.noteRead()
-	return c.Conn.WriteTo(w)
+	return c.Stream.CopyTo(w)
 }

@@ -6,8 +6,8 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/rdmanet/rdmanet/internal/policy"
 	"github.com/rdmanet/rdmanet/internal/settings"
-	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
 // withScheme checks the form of an address, and gives it a scheme if it has none.
@@ -16,7 +16,7 @@ func withScheme(op, address string) (string, error) {
 	if err != nil {
 		return "", failure(syscall.EINVAL, op+": "+err.Error())
 	}
-	network, hostport, err := rdmanet.SplitAddress(address)
+	network, hostport, err := policy.SplitAddress(address)
 	if err == nil {
 		_, _, err = net.SplitHostPort(hostport)
 	}

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
-	"github.com/rdmanet/rdmanet/rdmanet"
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/policy"
 )
 
 // A conn is a connection, or a dial that may become one.
@@ -24,9 +24,9 @@ type conn struct {
 	usable  atomic.Bool   // dialled is closed and dialErr is nil, which this is quicker to tell
 
 	dialErr         error
-	netConn         net.Conn
-	stream          pollable.Conn
+	stream          stream
 	network, device string
+	local, remote   net.Addr
 }
 
 func newConn(timeout time.Duration, callbacks *callbackQueue) *conn {
@@ -43,8 +43,8 @@ func dial(address string, timeout time.Duration, callbacks *callbackQueue) *conn
 	c.cancelDial = cancel
 	go func() {
 		defer cancel()
-		dialer, start := rdmanet.Dialer{Timeout: max(timeout, 0)}, time.Now()
-		netConn, err := dialer.DialAddr(ctx, address)
+		dialer, start := policy.Dialer{Timeout: max(timeout, 0)}, time.Now()
+		result, err := dialer.Dial(ctx, "tcp", address)
 		switch {
 		case err == nil:
 		case ctx.Err() != nil:
@@ -52,18 +52,25 @@ func dial(address string, timeout time.Duration, callbacks *callbackQueue) *conn
 		case timeout > 0 && time.Since(start) >= timeout && isTimeout(err):
 			err = failure(syscall.ETIMEDOUT, err.Error())
 		}
-		c.establish(netConn, err)
+		c.establish(result, err)
 	}()
 	return c
 }
 
 // establish records the result of a dial or an accept.
-func (c *conn) establish(netConn net.Conn, err error) {
-	if c.netConn = netConn; err == nil {
-		if c.stream, c.network, c.device = pollable.Of(netConn); c.stream == nil {
-			c.network = netConn.LocalAddr().Network()
-			c.stream, err = newTCPConn(netConn.(*net.TCPConn))
+func (c *conn) establish(result policy.Conn, err error) {
+	switch {
+	case err != nil:
+	case result.IsStream():
+		c.stream, c.network = result.Stream, result.Stream.Network
+		c.local, c.remote = result.Stream.Addrs()
+		if info := result.Stream.Info(); !info.Soft {
+			c.device = info.Device
 		}
+	default:
+		tcp := result.Socket.(*net.TCPConn)
+		c.network, c.local, c.remote = "tcp", tcp.LocalAddr(), tcp.RemoteAddr()
+		c.stream, err = newTCPConn(tcp)
 	}
 	c.dialErr = err
 	c.usable.Store(err == nil)
@@ -105,11 +112,11 @@ func (c *conn) read(p []byte, timeout time.Duration) (int, error) {
 	if err != nil || len(p) == 0 {
 		return 0, err
 	}
-	n, err := c.stream.Read(p, timeout)
+	n, err := c.stream.ReadWithin(p, timeout)
 	if err == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
 		return 0, nil
 	}
-	c.watch.used(pollable.Read, n < len(p))
+	c.watch.used(engine.Reading, n < len(p))
 	return n, c.wrap("read", err, timeout)
 }
 
@@ -119,8 +126,8 @@ func (c *conn) write(p []byte, timeout time.Duration) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	n, err := c.stream.Write(p, timeout)
-	if c.watch.used(pollable.Write, n < len(p)); n > 0 {
+	n, err := c.stream.WriteWithin(p, timeout)
+	if c.watch.used(engine.Writing, n < len(p)); n > 0 {
 		return n, nil // a failure lasts, so the next call reports it
 	}
 	return 0, c.wrap("write", err, timeout)
@@ -131,15 +138,15 @@ func (c *conn) wrap(op string, err error, timeout time.Duration) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, pollable.ErrNotReady):
+	case errors.Is(err, engine.ErrNotReady):
 		return notReady(op, timeout)
 	case errors.As(err, new(*net.OpError)):
 		return err
 	}
-	return fmt.Errorf("%s %s %v->%v: %w", op, c.network, c.netConn.LocalAddr(), c.netConn.RemoteAddr(), err)
+	return fmt.Errorf("%s %s %v->%v: %w", op, c.network, c.local, c.remote, err)
 }
 
-func (c *conn) Ready(d pollable.Direction) bool {
+func (c *conn) Ready(d engine.Direction) bool {
 	select {
 	case <-c.dialled:
 		return c.dialErr != nil || c.stream.Ready(d)
@@ -148,7 +155,7 @@ func (c *conn) Ready(d pollable.Direction) bool {
 	}
 }
 
-func (c *conn) Await(d pollable.Direction) {
+func (c *conn) Await(d engine.Direction) {
 	if <-c.dialled; c.dialErr == nil {
 		c.stream.Await(d)
 	}
@@ -160,7 +167,7 @@ func (c *conn) localAddress() (string, error) {
 	if err := c.checkEstablished(); err != nil {
 		return "", err
 	}
-	return c.network + "://" + c.netConn.LocalAddr().String(), nil
+	return c.network + "://" + c.local.String(), nil
 }
 
 func (c *conn) closesInBackground() bool { return c.nonBlocking.Load() || c.watch.inUse.Load() }

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // A descriptor is one end of a socket pair, which the library makes readable by sending
@@ -13,7 +13,7 @@ import (
 // it is always either readable or writable.
 type descriptor struct {
 	theirs, ours int
-	ready        [pollable.Directions]bool
+	ready        [engine.Directions]bool
 }
 
 // fillSize is about the size of the smallest send buffer.
@@ -25,7 +25,7 @@ func newDescriptor() (*descriptor, error) {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
 	d := &descriptor{theirs: fds[0], ours: fds[1]}
-	d.ready[pollable.Write] = true
+	d.ready[engine.Writing] = true
 	// The kernel raises the size to its minimum.
 	if err := unix.SetsockoptInt(d.theirs, unix.SOL_SOCKET, unix.SO_SNDBUF, 1); err != nil {
 		d.close()
@@ -40,14 +40,14 @@ var filler [fillSize]byte
 
 // set never waits, even if the program has cleared O_NONBLOCK. Its calls fail only when
 // a buffer is full or empty, which is their aim.
-func (d *descriptor) set(dir pollable.Direction, ready bool) {
+func (d *descriptor) set(dir engine.Direction, ready bool) {
 	if d.ready[dir] == ready {
 		return
 	}
 	switch d.ready[dir] = ready; {
-	case dir == pollable.Read && ready:
+	case dir == engine.Reading && ready:
 		send(d.ours, filler[:1])
-	case dir == pollable.Read:
+	case dir == engine.Reading:
 		var signal [1]byte
 		receive(d.theirs, signal[:])
 	case ready:

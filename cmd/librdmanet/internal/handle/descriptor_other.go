@@ -5,7 +5,7 @@ package handle
 import (
 	"syscall"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // A descriptor exists on Linux alone.
@@ -15,6 +15,6 @@ func newDescriptor() (*descriptor, error) {
 	return nil, failure(syscall.ENOTSUP, "rdmanet_fd needs Linux: use rdmanet_notify")
 }
 
-func (*descriptor) number() int                  { return -1 }
-func (*descriptor) set(pollable.Direction, bool) {}
-func (*descriptor) close()                       {}
+func (*descriptor) number() int                { return -1 }
+func (*descriptor) set(engine.Direction, bool) {}
+func (*descriptor) close()                     {}

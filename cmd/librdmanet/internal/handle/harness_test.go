@@ -105,6 +105,6 @@ func (f *fixture) fill(c ID) (total int) {
 
 // reset closes c as the death of its process would.
 func (f *fixture) reset(c ID) {
-	f.expect(must(f.conn(c)).netConn.(interface{ SetLinger(int) error }).SetLinger(0))
+	f.expect(must(f.conn(c)).stream.SetLinger(0))
 	f.expect(f.Close(c))
 }

@@ -40,7 +40,7 @@ func (t *Table) Link(id ID) (Link, error) {
 		return Link{}, failure(syscall.ENODEV, "a connection of the network "+c.network+" has no RDMA device")
 	}
 	devices, err := cm.Devices()
-	return chooseLink(devices, c.device, c.netConn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()), err
+	return chooseLink(devices, c.device, c.local.(*net.TCPAddr).AddrPort().Addr().Unmap()), err
 }
 
 // chooseLink returns the port that has the address local, or else the fastest active one.

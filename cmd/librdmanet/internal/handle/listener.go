@@ -1,35 +1,35 @@
 package handle
 
 import (
-	"net"
+	"context"
 	"sync"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
-	"github.com/rdmanet/rdmanet/rdmanet"
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/policy"
 )
 
 // acceptAhead is how many connections a listener holds ready, beyond its backlog.
 const acceptAhead = 16
 
-// A listener accepts ahead of the program, since a net.Listener cannot tell whether
+// A listener accepts ahead of the program, since an Acceptor cannot tell whether
 // Accept would wait.
 type listener struct {
 	watch   watch
-	inner   net.Listener
+	inner   policy.Acceptor
 	address string
 	feeder  sync.WaitGroup
 
 	mu      sync.Mutex    // guards the rest
 	changed chan struct{} // closed and replaced when the rest changes
-	conns   []net.Conn
+	conns   []policy.Conn
 	err     error // of the Accept after those; no other starts until this has been reported
 	closed  bool
 }
 
 func listen(address string, callbacks *callbackQueue) (*listener, error) {
-	network, hostport, _ := rdmanet.SplitAddress(address) // withScheme has checked it
-	inner, err := rdmanet.Listen(network, hostport)
+	network, hostport, _ := policy.SplitAddress(address) // withScheme has checked it
+	inner, err := policy.ListenConfig{}.Listen(context.Background(), network, hostport)
 	if err != nil {
 		return nil, err
 	}
@@ -70,26 +70,26 @@ func (l *listener) announceChange() {
 	l.changed = make(chan struct{})
 }
 
-func (l *listener) accept(timeout time.Duration) (net.Conn, error) {
+func (l *listener) accept(timeout time.Duration) (policy.Conn, error) {
 	c, err := l.next(timeout)
-	l.watch.used(pollable.Read, err != nil)
+	l.watch.used(engine.Reading, err != nil)
 	return c, err
 }
 
-func (l *listener) next(timeout time.Duration) (c net.Conn, err error) {
+func (l *listener) next(timeout time.Duration) (c policy.Conn, err error) {
 	limit := startLimit(timeout)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for !l.ready(pollable.Read) {
+	for !l.ready(engine.Reading) {
 		if !l.awaitChange(limit) {
-			return nil, notReady("accept", timeout)
+			return c, notReady("accept", timeout)
 		}
 	}
 	switch {
 	case l.closed:
-		return nil, errClosed
+		return c, errClosed
 	case len(l.conns) > 0:
-		c, l.conns[0], l.conns = l.conns[0], nil, l.conns[1:]
+		c, l.conns[0], l.conns = l.conns[0], policy.Conn{}, l.conns[1:]
 	default:
 		err, l.err = l.err, nil
 	}
@@ -97,17 +97,17 @@ func (l *listener) next(timeout time.Duration) (c net.Conn, err error) {
 	return c, err
 }
 
-func (l *listener) ready(d pollable.Direction) bool {
-	return l.closed || d == pollable.Read && (len(l.conns) > 0 || l.err != nil)
+func (l *listener) ready(d engine.Direction) bool {
+	return l.closed || d == engine.Reading && (len(l.conns) > 0 || l.err != nil)
 }
 
-func (l *listener) Ready(d pollable.Direction) bool {
+func (l *listener) Ready(d engine.Direction) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.ready(d)
 }
 
-func (l *listener) Await(d pollable.Direction) {
+func (l *listener) Await(d engine.Direction) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for !l.ready(d) {
@@ -134,8 +134,7 @@ func (l *listener) close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, c := range l.conns {
-		_ = c.(interface{ SetLinger(int) error }).SetLinger(0) // fails only once closed
-		_ = c.Close()
+		c.Reset()
 	}
 	l.conns = nil
 	return err

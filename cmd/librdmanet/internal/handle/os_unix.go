@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 const errSocketNotReady = unix.EAGAIN
@@ -22,9 +22,9 @@ func writeSocket(fd uintptr, p []byte) (int, error) {
 	return unix.SendmsgN(int(fd), p, nil, nil, unix.MSG_NOSIGNAL)
 }
 
-func pollSocket(fd uintptr, d pollable.Direction) bool {
+func pollSocket(fd uintptr, d engine.Direction) bool {
 	fds := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-	if d == pollable.Write {
+	if d == engine.Writing {
 		fds[0].Events = unix.POLLOUT
 	}
 	for {
@@ -35,9 +35,9 @@ func pollSocket(fd uintptr, d pollable.Direction) bool {
 }
 
 // awaitSocket returns once the socket is ready or closed.
-func awaitSocket(raw syscall.RawConn, d pollable.Direction) {
+func awaitSocket(raw syscall.RawConn, d engine.Direction) {
 	await := raw.Read
-	if d == pollable.Write {
+	if d == engine.Writing {
 		await = raw.Write
 	}
 	_ = await(func(fd uintptr) bool { return pollSocket(fd, d) })

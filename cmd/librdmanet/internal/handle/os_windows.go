@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 const errSocketNotReady = windows.WSAEWOULDBLOCK
@@ -53,9 +53,9 @@ func writeSocket(fd uintptr, p []byte) (int, error) {
 	return int(n), err
 }
 
-func pollSocket(fd uintptr, d pollable.Direction) bool {
+func pollSocket(fd uintptr, d engine.Direction) bool {
 	request := wsaPollFD{fd: fd, events: pollRdNorm}
-	if d == pollable.Write {
+	if d == engine.Writing {
 		request.events = pollWrNorm
 	}
 	n, _, _ := wsaPoll.Call(uintptr(unsafe.Pointer(&request)), 1, 0)
@@ -64,8 +64,8 @@ func pollSocket(fd uintptr, d pollable.Direction) bool {
 
 // awaitSocket returns once the socket is ready or closed. A completion port cannot
 // report that a socket has room, so a writer looks again after ever longer pauses.
-func awaitSocket(raw syscall.RawConn, d pollable.Direction) {
-	if d == pollable.Read {
+func awaitSocket(raw syscall.RawConn, d engine.Direction) {
+	if d == engine.Reading {
 		_ = raw.Read(func(fd uintptr) bool { return pollSocket(fd, d) })
 		return
 	}

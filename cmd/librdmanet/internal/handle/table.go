@@ -1,5 +1,6 @@
 // Package handle is librdmanet without its C: numbered connections and listeners whose
-// calls behave as rdmanet.h says. Every timeout is as in package pollable.
+// calls behave as rdmanet.h says. With a timeout of zero a call does what it can at once,
+// and with a negative one it waits for ever.
 package handle
 
 import (
@@ -9,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // An ID is a handle, as a C program holds it.
@@ -207,7 +208,7 @@ func (t *Table) RemoteAddress(id ID) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return c.network + "://" + c.netConn.RemoteAddr().String(), nil
+	return c.network + "://" + c.remote.String(), nil
 }
 
 // Descriptor returns a file descriptor that is readable and writable when the handle is.
@@ -220,7 +221,7 @@ func (t *Table) Descriptor(id ID) (int, error) {
 }
 
 // Notify has f called once, when the handle is ready in direction d or is closed.
-func (t *Table) Notify(id ID, d pollable.Direction, f func()) error {
+func (t *Table) Notify(id ID, d engine.Direction, f func()) error {
 	o, err := t.object(id)
 	if err != nil {
 		return err
@@ -229,7 +230,7 @@ func (t *Table) Notify(id ID, d pollable.Direction, f func()) error {
 }
 
 // Wait returns once the handle is ready in direction d.
-func (t *Table) Wait(id ID, d pollable.Direction, timeout time.Duration) error {
+func (t *Table) Wait(id ID, d engine.Direction, timeout time.Duration) error {
 	o, err := t.object(id)
 	if err != nil {
 		return err

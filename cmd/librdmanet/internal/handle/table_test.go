@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/cm"
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -89,23 +89,23 @@ func TestEachCallHasItsOwnTimeout(t *testing.T) {
 func TestWaitTakesNothing(t *testing.T) {
 	onEachNetwork(t, func(f *fixture) {
 		l, address := f.listen()
-		f.expect(f.Wait(l, pollable.Read, brief), syscall.ETIMEDOUT)
+		f.expect(f.Wait(l, engine.Reading, brief), syscall.ETIMEDOUT)
 		client := must(f.Dial(address, forever))
-		f.expect(f.Wait(l, pollable.Read, forever))
+		f.expect(f.Wait(l, engine.Reading, forever))
 		server := must(f.Accept(l, 0))
 
-		f.expect(f.Wait(client, pollable.Write, forever))
-		f.expect(f.Wait(client, pollable.Read, 0), syscall.EAGAIN)
+		f.expect(f.Wait(client, engine.Writing, forever))
+		f.expect(f.Wait(client, engine.Reading, 0), syscall.EAGAIN)
 		if must(f.conn(client)).closesInBackground() {
 			f.Error("after Wait, Close would no longer wait")
 		}
 		must(f.Write(server, []byte("x"), forever))
-		f.expect(f.Wait(client, pollable.Read, forever))
-		f.expect(f.Wait(client, pollable.Read, 0))
+		f.expect(f.Wait(client, engine.Reading, forever))
+		f.expect(f.Wait(client, engine.Reading, 0))
 		f.expect(errOf(f.Read(client, make([]byte, 1), 0)))
 
 		time.AfterFunc(brief, func() { _ = f.Close(server) })
-		f.expect(f.Wait(server, pollable.Read, forever), syscall.EBADF)
+		f.expect(f.Wait(server, engine.Reading, forever), syscall.EBADF)
 	})
 }
 
@@ -155,8 +155,8 @@ func TestWrongHandles(t *testing.T) {
 			for _, err := range []error{
 				errOf(f.Read(id, nil, forever)), errOf(f.Write(id, nil, forever)), errOf(f.Accept(id, forever)),
 				errOf(f.LocalAddress(id)), errOf(f.RemoteAddress(id)), errOf(f.Descriptor(id)), errOf(f.Link(id)),
-				f.FinishDial(id, forever), f.CloseWrite(id), f.Notify(id, pollable.Read, nil),
-				f.Wait(id, pollable.Read, forever), f.Close(id),
+				f.FinishDial(id, forever), f.CloseWrite(id), f.Notify(id, engine.Reading, nil),
+				f.Wait(id, engine.Reading, forever), f.Close(id),
 			} {
 				f.expect(err, syscall.EBADF)
 			}
@@ -177,7 +177,7 @@ func TestClosingAListener(t *testing.T) {
 	onEachNetwork(t, func(f *fixture) {
 		l, address := f.listen()
 		client := must(f.Dial(address, forever))
-		must(f.object(l)).(*listener).Await(pollable.Read)
+		must(f.object(l)).(*listener).Await(engine.Reading)
 		f.expect(f.Close(l))
 		f.expect(errOf(f.Read(client, make([]byte, 1), forever)), syscall.ECONNRESET)
 		f.expect(errOf(f.Dial(address, forever)), syscall.ECONNREFUSED)
@@ -202,7 +202,7 @@ func TestDialInTheBackground(t *testing.T) {
 		f.expect(f.Close(l))
 		client = must(f.Dial(address, 0))
 		ended := make(chan struct{})
-		f.expect(f.Notify(client, pollable.Write, func() { close(ended) }))
+		f.expect(f.Notify(client, engine.Writing, func() { close(ended) }))
 		<-ended
 		f.expect(f.FinishDial(client, 0), syscall.ECONNREFUSED)
 		f.expect(errOf(f.Read(client, make([]byte, 1), 0)), syscall.ECONNREFUSED)
@@ -240,7 +240,7 @@ func TestWhichClosesWait(t *testing.T) {
 			"blocking":       {func(ID) {}, true},
 			"zero":           {func(c ID) { must(f.Write(c, nil, 0)) }, false},
 			"blocking again": {func(c ID) { must(f.Write(c, nil, 0)); must(f.Write(c, nil, brief)) }, true},
-			"notify":         {func(c ID) { f.expect(f.Notify(c, pollable.Read, func() {})) }, false},
+			"notify":         {func(c ID) { f.expect(f.Notify(c, engine.Reading, func() {})) }, false},
 		} {
 			client, _ := f.pair()
 			if c.use(client); must(f.conn(client)).closesInBackground() == c.waits {

@@ -9,13 +9,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // maxTransfer keeps the length of one system call within 32 bits.
 const maxTransfer = 1 << 30
 
-// A tcpConn is a pollable.Conn over TCP. It makes the system calls itself, because
+// A tcpConn is a stream over TCP. It makes the system calls itself, because
 // package net does not try a call whose deadline has passed.
 type tcpConn struct {
 	*net.TCPConn
@@ -26,8 +26,8 @@ type tcpConn struct {
 	// read would take the connection to have ended in order.
 	broken atomic.Pointer[error]
 
-	mu    sync.Mutex                         // guards waits
-	waits [pollable.Directions]chan struct{} // nil, or closed when the wait under way ends
+	mu    sync.Mutex                       // guards waits
+	waits [engine.Directions]chan struct{} // nil, or closed when the wait under way ends
 }
 
 // newTCPConn owns c, even if it fails.
@@ -46,7 +46,7 @@ func newTCPConn(c *net.TCPConn) (*tcpConn, error) {
 }
 
 // transfer makes one successful call of move, which never waits.
-func (t *tcpConn) transfer(d pollable.Direction, move func(uintptr, []byte) (int, error), p []byte, limit limit) (n int, err error) {
+func (t *tcpConn) transfer(d engine.Direction, move func(uintptr, []byte) (int, error), p []byte, limit limit) (n int, err error) {
 	p = p[:min(len(p), maxTransfer)]
 	for {
 		if closed := t.raw.Control(func(fd uintptr) { n, err = move(fd, p) }); closed != nil {
@@ -58,7 +58,7 @@ func (t *tcpConn) transfer(d pollable.Direction, move func(uintptr, []byte) (int
 		case !errors.Is(err, errSocketNotReady):
 			return 0, t.noteFailure(err)
 		case limit.left() == 0 || !limit.await(t.wait(d)):
-			return 0, pollable.ErrNotReady
+			return 0, engine.ErrNotReady
 		}
 	}
 }
@@ -74,8 +74,8 @@ func (t *tcpConn) noteFailure(err error) error {
 	return err
 }
 
-func (t *tcpConn) Read(p []byte, timeout time.Duration) (int, error) {
-	n, err := t.transfer(pollable.Read, readSocket, p, startLimit(timeout))
+func (t *tcpConn) ReadWithin(p []byte, timeout time.Duration) (int, error) {
+	n, err := t.transfer(engine.Reading, readSocket, p, startLimit(timeout))
 	if n > 0 || err != nil {
 		return n, err
 	}
@@ -85,15 +85,15 @@ func (t *tcpConn) Read(p []byte, timeout time.Duration) (int, error) {
 	return 0, io.EOF
 }
 
-func (t *tcpConn) Write(p []byte, timeout time.Duration) (n int, err error) {
+func (t *tcpConn) WriteWithin(p []byte, timeout time.Duration) (n int, err error) {
 	limit := startLimit(timeout)
 	if !limit.await(t.writeTurn) {
-		return 0, pollable.ErrNotReady
+		return 0, engine.ErrNotReady
 	}
 	defer func() { t.writeTurn <- struct{}{} }()
 	for n < len(p) && err == nil {
 		var moved int
-		moved, err = t.transfer(pollable.Write, writeSocket, p[n:], limit)
+		moved, err = t.transfer(engine.Writing, writeSocket, p[n:], limit)
 		n += moved
 	}
 	return n, err
@@ -101,7 +101,7 @@ func (t *tcpConn) Write(p []byte, timeout time.Duration) (n int, err error) {
 
 // wait returns a channel that is closed once d has been ready. All calls share one
 // goroutine, which outlasts those that time out.
-func (t *tcpConn) wait(d pollable.Direction) <-chan struct{} {
+func (t *tcpConn) wait(d engine.Direction) <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.waits[d] == nil {
@@ -117,12 +117,12 @@ func (t *tcpConn) wait(d pollable.Direction) <-chan struct{} {
 	return t.waits[d]
 }
 
-func (t *tcpConn) Ready(d pollable.Direction) bool { return socketReady(t.raw, d) }
+func (t *tcpConn) Ready(d engine.Direction) bool { return socketReady(t.raw, d) }
 
-func (t *tcpConn) Await(d pollable.Direction) { <-t.wait(d) }
+func (t *tcpConn) Await(d engine.Direction) { <-t.wait(d) }
 
 // socketReady takes a closed socket to be ready.
-func socketReady(raw syscall.RawConn, d pollable.Direction) bool {
+func socketReady(raw syscall.RawConn, d engine.Direction) bool {
 	ready := true
 	_ = raw.Control(func(fd uintptr) { ready = pollSocket(fd, d) })
 	return ready

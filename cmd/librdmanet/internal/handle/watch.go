@@ -4,26 +4,26 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/rdmanet/rdmanet/internal/pollable"
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // A watch passes a handle's readiness on to the program's event loop, through a
 // descriptor or through callbacks, and to calls of Wait. While a direction that is of
 // interest is not ready, one goroutine waits for it.
 type watch struct {
-	source pollable.Source
+	source source
 	queue  *callbackQueue
 	inUse  atomic.Bool // the program has asked for a descriptor or a callback
 
 	mu        sync.Mutex // guards the rest, and is taken before the source's locks
 	fd        *descriptor
-	callbacks [pollable.Directions][]func()
-	waits     [pollable.Directions]chan struct{} // nil, or what whenReady has returned
-	awaited   [pollable.Directions]bool          // by a goroutine, which will call update
+	callbacks [engine.Directions][]func()
+	waits     [engine.Directions]chan struct{} // nil, or what whenReady has returned
+	awaited   [engine.Directions]bool          // by a goroutine, which will call update
 	closed    bool
 }
 
-func (w *watch) init(source pollable.Source, queue *callbackQueue) { w.source, w.queue = source, queue }
+func (w *watch) init(source source, queue *callbackQueue) { w.source, w.queue = source, queue }
 
 func (w *watch) descriptor() (int, error) {
 	w.mu.Lock()
@@ -38,13 +38,13 @@ func (w *watch) descriptor() (int, error) {
 		}
 		w.fd = fd
 		w.inUse.Store(true)
-		w.update(pollable.Read)
-		w.update(pollable.Write)
+		w.update(engine.Reading)
+		w.update(engine.Writing)
 	}
 	return w.fd.number(), nil
 }
 
-func (w *watch) notify(d pollable.Direction, f func()) error {
+func (w *watch) notify(d engine.Direction, f func()) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
@@ -58,7 +58,7 @@ func (w *watch) notify(d pollable.Direction, f func()) error {
 
 // whenReady returns a channel that is closed once d is ready or the handle is closed.
 // Callers share it, so those that give up leave nothing behind.
-func (w *watch) whenReady(d pollable.Direction) <-chan struct{} {
+func (w *watch) whenReady(d engine.Direction) <-chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.waits[d] == nil {
@@ -72,7 +72,7 @@ func (w *watch) whenReady(d pollable.Direction) <-chan struct{} {
 // used is called after each read, write or accept. exhausted says that the call got less
 // than it asked for. An edge-triggered loop then waits for the next edge, so there must
 // be one even if the source has become ready again since.
-func (w *watch) used(d pollable.Direction, exhausted bool) {
+func (w *watch) used(d engine.Direction, exhausted bool) {
 	if !w.inUse.Load() {
 		return
 	}
@@ -88,7 +88,7 @@ func (w *watch) used(d pollable.Direction, exhausted bool) {
 }
 
 // update tells the program whether d is ready, and if not, sees that it is awaited.
-func (w *watch) update(d pollable.Direction) {
+func (w *watch) update(d engine.Direction) {
 	if w.fd == nil && len(w.callbacks[d]) == 0 && w.waits[d] == nil {
 		return
 	}
@@ -104,7 +104,7 @@ func (w *watch) update(d pollable.Direction) {
 	}
 }
 
-func (w *watch) await(d pollable.Direction) {
+func (w *watch) await(d engine.Direction) {
 	w.source.Await(d)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -112,7 +112,7 @@ func (w *watch) await(d pollable.Direction) {
 	w.update(d)
 }
 
-func (w *watch) fire(d pollable.Direction) {
+func (w *watch) fire(d engine.Direction) {
 	if len(w.callbacks[d]) > 0 {
 		w.queue.add(w.callbacks[d])
 		w.callbacks[d] = nil
@@ -132,8 +132,8 @@ func (w *watch) close() {
 		w.fd.close()
 		w.fd = nil
 	}
-	w.fire(pollable.Read)
-	w.fire(pollable.Write)
+	w.fire(engine.Reading)
+	w.fire(engine.Writing)
 }
 
 // A callbackQueue runs callbacks one at a time, and with no lock held. A call into C

@@ -39,9 +39,9 @@ func (fd *netFD) adopt(conn *nethook.Conn) {
 func closeInBackground(fd *netFD) { go fd.Close() }
 
 // finish ends every call on fd.rdma. It keeps fd from its finalizer until then.
-func (fd *netFD) finish(err error) error {
+func (fd *netFD) finish(op string, err error) error {
 	runtime.KeepAlive(fd)
-	return nethook.Cause(err)
+	return nethook.Cause(op, err)
 }
 
 func (fd *netFD) opError(op string, err error) error {
@@ -67,7 +67,7 @@ func (fd *netFD) Read(p []byte) (int, error) {
 	}
 	n, err := fd.rdma.Read(p)
 	race.Acquire(unsafe.Pointer(&rdmaSync))
-	return n, fd.finish(err)
+	return n, fd.finish("read", err)
 }
 
 //rdmago:replace
@@ -77,7 +77,7 @@ func (fd *netFD) Write(p []byte) (int, error) {
 	}
 	race.ReleaseMerge(unsafe.Pointer(&rdmaSync))
 	n, err := fd.rdma.Write(p)
-	return n, fd.finish(err)
+	return n, fd.finish("write", err)
 }
 
 //rdmago:replace
@@ -88,7 +88,7 @@ func (fd *netFD) writeBuffers(v *Buffers) (int64, error) {
 	race.ReleaseMerge(unsafe.Pointer(&rdmaSync))
 	n, err := fd.rdma.WriteBuffers([][]byte(*v))
 	v.consume(n)
-	return n, fd.finish(err)
+	return n, fd.finish("write", err)
 }
 
 //rdmago:replace
@@ -99,8 +99,8 @@ func (c *TCPConn) readFrom(r io.Reader) (int64, error) {
 	if race.Enabled { // Write tells the race detector of each piece
 		return genericReadFrom(c, r)
 	}
-	n, err := c.fd.rdma.ReadFrom(r)
-	return n, c.finishCopy("write", err)
+	n, readErr, writeErr := c.fd.rdma.CopyFrom(r)
+	return n, c.finishCopy("write", writeErr, readErr)
 }
 
 //rdmago:replace
@@ -111,16 +111,17 @@ func (c *TCPConn) writeTo(w io.Writer) (int64, error) {
 	if race.Enabled { // Read tells the race detector of each piece
 		return genericWriteTo(c, w)
 	}
-	n, err := c.fd.rdma.WriteTo(w)
-	return n, c.finishCopy("read", err)
+	n, readErr, writeErr := c.fd.rdma.CopyTo(w)
+	return n, c.finishCopy("read", readErr, writeErr)
 }
 
-// finishCopy names op in an error of c's own, so that the program can tell which side failed.
-func (c *TCPConn) finishCopy(op string, err error) error {
-	if nethook.IsOwn(err) {
-		return c.fd.opError(op, c.fd.finish(err))
+// finishCopy returns the error of either side of a copy. It names op in c's own, so that
+// the program can tell which side failed.
+func (c *TCPConn) finishCopy(op string, own, other error) error {
+	if own = c.fd.finish(op, own); own != nil {
+		return c.fd.opError(op, own)
 	}
-	return c.fd.finish(err)
+	return nethook.UnlessExiting(other)
 }
 
 // spliceFrom is reached only if c uses TCP, but r may use RDMA.
@@ -146,9 +147,9 @@ func (fd *netFD) shutdown(how int) error {
 	case fd.rdma == nil:
 		return fd.kernelShutdown(how)
 	case how == syscall.SHUT_RD:
-		return fd.finish(fd.rdma.CloseRead())
+		return fd.finish("close", fd.rdma.CloseRead())
 	}
-	return fd.finish(fd.rdma.CloseWrite())
+	return fd.finish("close", fd.rdma.CloseWrite())
 }
 
 //rdmago:replace
@@ -159,14 +160,14 @@ func (fd *netFD) Close() error {
 	if fd.rdmaListener != nil {
 		return fd.rdmaListener.Close()
 	}
-	return fd.finish(fd.rdma.Close())
+	return fd.finish("close", fd.rdma.Close())
 }
 
 //rdmago:replace
 func (fd *netFD) SetDeadline(t time.Time) error {
 	switch {
 	case fd.rdma != nil:
-		return fd.finish(fd.rdma.SetDeadline(t))
+		return fd.finish("set", fd.rdma.SetDeadline(t))
 	case fd.rdmaListener != nil:
 		return fd.rdmaListener.SetDeadline(t)
 	}
@@ -178,7 +179,7 @@ func (fd *netFD) SetReadDeadline(t time.Time) error {
 	if fd.rdma == nil {
 		return fd.kernelSetReadDeadline(t)
 	}
-	return fd.finish(fd.rdma.SetReadDeadline(t))
+	return fd.finish("set", fd.rdma.SetReadDeadline(t))
 }
 
 //rdmago:replace
@@ -186,5 +187,5 @@ func (fd *netFD) SetWriteDeadline(t time.Time) error {
 	if fd.rdma == nil {
 		return fd.kernelSetWriteDeadline(t)
 	}
-	return fd.finish(fd.rdma.SetWriteDeadline(t))
+	return fd.finish("set", fd.rdma.SetWriteDeadline(t))
 }

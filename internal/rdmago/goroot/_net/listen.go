@@ -2,21 +2,16 @@ package net
 
 import (
 	"context"
+	"fmt"
 	"internal/poll"
+	"net/netip"
 	"os"
 	"runtime"
 	"syscall"
-	"time"
 
+	"github.com/rdmanet/rdmanet/internal/policy"
 	"github.com/rdmanet/rdmanet/internal/rdmago/nethook"
 )
-
-// portTries is how many of TCP's free ports are tried for one that RDMA has free too.
-const portTries = 8
-
-// refusalsSettle is how long TCP's listener starts after RDMA's, so that a dial that RDMA
-// refused just before is refused by TCP too.
-const refusalsSettle = 20 * time.Millisecond
 
 //rdmago:replace
 func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto int) (*TCPListener, error) {
@@ -35,88 +30,39 @@ func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto
 	case mode == nethook.RDMAAlone:
 		return sl.listenRDMAAlone(hooks, request, family, laddr)
 	}
-	if laddr.Port != 0 && canBind(laddr, family, v6Only) {
-		return sl.listenRDMAFirst(ctx, hooks, request, laddr, proto)
+	l, tcp, err := hooks.ListenBeside(ctx, request, sl.tcpSide(ctx, laddr, proto))
+	if err != nil {
+		return nil, err
 	}
-	return sl.listenTCPFirst(ctx, hooks, request, laddr, proto)
+	return joinListeners(l, tcp.(kernelListener).tcp)
 }
 
-// canBind reports whether TCP's address is free. If it is not, RDMA must not listen even
-// for a moment, or it would take the clients of the server that has it, and reset them.
-func canBind(laddr *TCPAddr, family int, v6Only bool) bool {
-	addr, err := laddr.sockaddr(family)
-	if err != nil {
-		return false
-	}
-	socket, err := sysSocket(family, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		return false
-	}
-	defer poll.CloseFunc(socket)
-	return setDefaultSockopts(socket, family, syscall.SOCK_STREAM, v6Only) == nil &&
-		setDefaultListenerSockopts(socket) == nil && syscall.Bind(socket, addr) == nil
-}
-
-// listenTCPFirst lets TCP choose the port, or decide whether the program may have it.
-func (sl *sysListener) listenTCPFirst(ctx context.Context, hooks *nethook.Hooks, request nethook.Listen, laddr *TCPAddr, proto int) (*TCPListener, error) {
-	for try := 1; ; try++ {
-		tcp, err := sl.kernelListenTCPProto(ctx, laddr, proto)
+// tcpSide opens the program's own socket, and reports the options that its Control has set.
+func (sl *sysListener) tcpSide(ctx context.Context, laddr *TCPAddr, proto int) policy.TCPSide {
+	return func(beforeBind func(policy.SocketOptions) error) (policy.TCPListener, error) {
+		hooked := *sl
+		hooked.Control = func(network, address string, c syscall.RawConn) error {
+			if sl.Control != nil {
+				if err := sl.Control(network, address, c); err != nil {
+					return err
+				}
+			}
+			return beforeBind(nethook.OptionsOf(c.(*rawConn).fd.pfd.Sysfd))
+		}
+		tcp, err := hooked.kernelListenTCPProto(ctx, laddr, proto)
 		if err != nil {
 			return nil, err
 		}
-		request.Local = addrPortIn(tcp.fd.family, tcp.fd.laddr.(*TCPAddr))
-		request.Options = nethook.OptionsOf(tcp.fd.pfd.Sysfd)
-		request.CanRetry = laddr.Port == 0 && try < portTries
-		l, err := hooks.Listen(request)
-		if err == nil {
-			return joinListeners(l, tcp)
-		}
-		tcp.close()
-		if try == portTries {
-			return nil, hooks.ExplainSharedPort(err)
-		}
-		if err != nethook.ErrRetry {
-			return nil, err
-		}
+		tcp.lc = sl.ListenConfig
+		return kernelListener{tcp}, nil
 	}
 }
 
-// listenRDMAFirst listens on a port that peers may be dialling already, as they do while
-// a server restarts. One that RDMA refused and TCP then accepted would stay on TCP. So
-// RDMA starts after the program has set its socket options, but before TCP does.
-func (sl *sysListener) listenRDMAFirst(ctx context.Context, hooks *nethook.Hooks, request nethook.Listen, laddr *TCPAddr, proto int) (*TCPListener, error) {
-	var l *nethook.Listener
-	hooked := *sl
-	hooked.Control = func(network, address string, c syscall.RawConn) (err error) {
-		if sl.Control != nil {
-			if err := sl.Control(network, address, c); err != nil {
-				return err
-			}
-		}
-		request.Options = nethook.OptionsOf(c.(*rawConn).fd.pfd.Sysfd)
-		if l, err = hooks.Listen(request); l != nil {
-			time.Sleep(refusalsSettle)
-		}
-		return err
-	}
-	tcp, err := hooked.kernelListenTCPProto(ctx, laddr, proto)
-	if err != nil {
-		if l != nil {
-			_ = l.Close()
-			err = hooks.ExplainSharedPort(err)
-		}
-		return nil, err
-	}
-	tcp.lc = sl.ListenConfig
-	return joinListeners(l, tcp)
-}
-
-// joinListeners returns a listener that owns both. If l is nil, that is tcp itself.
+// joinListeners returns the program's listener for l, which owns tcp. If l is nil, that is tcp itself.
 func joinListeners(l *nethook.Listener, tcp *TCPListener) (*TCPListener, error) {
 	if l == nil {
 		return tcp, nil
 	}
-	l.AddTCP(kernelListener{tcp})
 	// The result needs a netFD of its own, or the goroutine that accepts from tcp would
 	// keep it from its finalizer. With a duplicate, its Control reaches the real socket.
 	socket, call, err := tcp.fd.pfd.Dup()
@@ -132,20 +78,21 @@ func (sl *sysListener) listenRDMAAlone(hooks *nethook.Hooks, request nethook.Lis
 	if err != nil {
 		return nil, err
 	}
+	var options policy.SocketOptions
 	if sl.Control != nil {
 		if err := sl.Control(fd.ctrlNetwork(), laddr.String(), newRawConn(fd)); err != nil {
 			fd.Close()
 			return nil, err
 		}
-		request.Options = nethook.OptionsOf(fd.pfd.Sysfd)
+		options = nethook.OptionsOf(fd.pfd.Sysfd)
 	}
-	l, err := hooks.Listen(request)
+	l, err := hooks.ListenAlone(request, options)
 	if err != nil {
 		fd.Close()
 		return nil, err
 	}
 	bound := TCPAddrFromAddrPort(request.Local)
-	bound.Port = int(l.Port())
+	bound.Port = l.Port()
 	return fd.adoptListener(l, bound, sl.ListenConfig), nil
 }
 
@@ -165,17 +112,16 @@ func (ln *TCPListener) accept() (*TCPConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	accepted, err := ln.fd.rdmaListener.Accept()
+	conn, socket, err := ln.fd.rdmaListener.Accept()
 	if err != nil {
 		fd.Close()
 		return nil, err
 	}
-	if tcp, ok := accepted.(*TCPConn); ok {
+	if conn == nil {
 		fd.Close()
-		ln.fd.rdmaListener.LogTCP(tcp.fd.laddr, tcp.fd.raddr)
-		return tcp, nil
+		return socket.(*TCPConn), nil
 	}
-	fd.adopt(accepted.(*nethook.Conn))
+	fd.adopt(conn)
 	return newTCPConn(fd, ln.lc.KeepAlive, ln.lc.KeepAliveConfig, nil, nil), nil
 }
 
@@ -192,16 +138,18 @@ func FileListener(f *os.File) (Listener, error) {
 	return l, err
 }
 
-// A kernelListener is a [nethook.Acceptor].
+// A kernelListener is a [policy.TCPListener].
 type kernelListener struct{ tcp *TCPListener }
 
-func (l kernelListener) Accept() (nethook.Accepted, error) {
+func (l kernelListener) Accept() (conn policy.Socket, local, remote fmt.Stringer, err error) {
 	c, err := l.tcp.kernelAccept()
 	if err != nil {
-		return nil, err
+		return nil, nil, nil, err
 	}
-	return c, nil
+	return c, c.fd.laddr, c.fd.raddr, nil
 }
+
+func (l kernelListener) AddrPort() netip.AddrPort { return l.tcp.fd.laddr.(*TCPAddr).AddrPort() }
 
 func (l kernelListener) Close() error { return l.tcp.close() }
 

@@ -10,7 +10,7 @@ func setLinger(fd *netFD, sec int) error {
 	if err := kernelSetLinger(fd, sec); err != nil || fd.rdma == nil {
 		return err
 	}
-	return fd.finish(fd.rdma.SetLinger(sec))
+	return fd.finish("set", fd.rdma.SetLinger(sec))
 }
 
 //rdmago:replace
@@ -18,7 +18,7 @@ func setReadBuffer(fd *netFD, bytes int) error {
 	if err := kernelSetReadBuffer(fd, bytes); err != nil || fd.rdma == nil {
 		return err
 	}
-	return fd.finish(fd.rdma.SetReadBuffer(bytes))
+	return fd.finish("set", fd.rdma.SetReadBuffer(bytes))
 }
 
 //rdmago:replace
@@ -46,7 +46,7 @@ func (c *TCPConn) SetKeepAliveConfig(config KeepAliveConfig) error {
 }
 
 func (c *TCPConn) finishSet(err error) error {
-	if err = c.fd.finish(err); err != nil {
+	if err = c.fd.finish("set", err); err != nil {
 		return c.fd.opError("set", err)
 	}
 	return nil

@@ -1,4 +1,4 @@
-package rdmanet
+package policy
 
 import (
 	"context"
@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/rdmanet/rdmanet/internal/autotcp"
 	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/os/winsock"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // headStart is how long RDMA has a dial to itself before TCP starts too. Only
@@ -24,12 +25,13 @@ var headStart = 300 * time.Millisecond
 const lastChance = 3 * time.Second
 
 var (
-	errNoRDMAAddress = fmt.Errorf("%w: Dialer.RDMAAddress gave no address for the peer", ErrUnavailable)
+	errNoRDMAAddress = fmt.Errorf("%w: Dialer.RDMAAddress gave no address for the peer", fabric.ErrUnavailable)
 	errRDMASlow      = fmt.Errorf("the host did not answer over RDMA in time: %w", os.ErrDeadlineExceeded)
 )
 
-// dialAuto dials RDMA, and then TCP if it must.
-func (d *Dialer) dialAuto(ctx context.Context, t target) (net.Conn, error) {
+// dialAuto dials RDMA, and then TCP if it must. Its goroutines keep d, so that is a
+// copy, and the Dialer of any other network stays off the heap.
+func (d Dialer) dialAuto(ctx context.Context, t target) (Conn, error) {
 	key := d.peerKey(t)
 	recheck, reason := failures.recall(key)
 	if recheck {
@@ -42,7 +44,7 @@ func (d *Dialer) dialAuto(ctx context.Context, t target) (net.Conn, error) {
 }
 
 // raceTCP gives RDMA its head start, then dials TCP too, and records the outcome under key.
-func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (net.Conn, error) {
+func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (Conn, error) {
 	// Once TCP has started, it wins if it connects: cancelling it could leave
 	// the listener a connection that no Dial returned. The listener sees nothing
 	// of an RDMA connection that is dropped.
@@ -78,7 +80,7 @@ func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (net.Conn, 
 	case <-time.After(headStart):
 		reason = errRDMASlow
 	}
-	tcp, tcpErr := autotcp.Dial(tcpCtx, d.netDialer(), t.tcp(), t.hostport)
+	tcp, tcpErr := d.dialTCP(tcpCtx, t)
 	if tcpErr != nil {
 		// A refusal shows that the host is up. One that is down says nothing about its RDMA.
 		if isSilence(reason) && winsock.Is(tcpErr, syscall.ECONNREFUSED) {
@@ -89,7 +91,7 @@ func (d *Dialer) raceTCP(ctx context.Context, t target, key peerKey) (net.Conn, 
 			failures.forgetHost(key)
 			return d.open(pending, t), nil
 		}
-		return nil, tcpErr
+		return Conn{}, tcpErr
 	}
 	go func() {
 		if <-done; rdmaErr == nil {
@@ -126,17 +128,36 @@ func (d *Dialer) recheck(t target, key peerKey, headStart time.Duration) {
 	}
 }
 
-func (d *Dialer) fallBack(ctx context.Context, t target, reason error) (net.Conn, error) {
-	conn, err := autotcp.Dial(ctx, d.netDialer(), t.tcp(), t.hostport)
+func (d *Dialer) fallBack(ctx context.Context, t target, reason error) (Conn, error) {
+	conn, err := d.dialTCP(ctx, t)
 	if err == nil {
 		d.noteFallback(t, reason)
 	}
 	return conn, err
 }
 
+func (d *Dialer) dialTCP(ctx context.Context, t target) (c Conn, err error) {
+	if d.DialTCP != nil {
+		c.Socket, err = d.DialTCP(ctx)
+	} else {
+		c.Socket, err = d.netDialer().DialContext(ctx, t.tcp(), t.hostport)
+	}
+	return c, err
+}
+
+// Fallbacks has the fields of rdmanet.Fallbacks, which describes them.
+type Fallbacks struct{ Unavailable, Refused, TimedOut, Other uint64 }
+
+var fallbacks struct{ unavailable, refused, timedOut, other atomic.Uint64 }
+
+// ReadFallbacks returns the counts so far.
+func ReadFallbacks() Fallbacks {
+	return Fallbacks{fallbacks.unavailable.Load(), fallbacks.refused.Load(), fallbacks.timedOut.Load(), fallbacks.other.Load()}
+}
+
 func (d *Dialer) noteFallback(t target, reason error) {
 	switch {
-	case errors.Is(reason, ErrUnavailable):
+	case errors.Is(reason, fabric.ErrUnavailable):
 		fallbacks.unavailable.Add(1)
 	case errors.Is(reason, syscall.ECONNREFUSED):
 		fallbacks.refused.Add(1)

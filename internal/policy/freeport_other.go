@@ -1,6 +1,6 @@
 //go:build !linux
 
-package rdmanet
+package policy
 
 import (
 	"context"

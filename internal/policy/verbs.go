@@ -1,4 +1,4 @@
-package rdmanet
+package policy
 
 import (
 	"context"
@@ -11,13 +11,18 @@ import (
 )
 
 // verbsEngine returns the engine of one dial or listener on "verbs", and its transport.
+// Dials that may use different ports have different scopes, and so share no trunk.
 func verbsEngine(device string) (*engine.Engine, *meeting.Transport, error) {
 	only, err := settings.ParseDevices(device)
 	if err != nil {
 		return nil, nil, fmt.Errorf("Config.Device is %q: %w", device, err)
 	}
 	transport := &meeting.Transport{Only: only}
-	return engines[familyVerbs].With(transport), transport, nil
+	scope := string(familyVerbs)
+	if len(only) > 0 {
+		scope += " " + only.String()
+	}
+	return engines[familyVerbs].With(transport, scope), transport, nil
 }
 
 // dialVerbs dials remote, by another path if the first carries nothing.

@@ -1,4 +1,4 @@
-package rdmanet
+package policy
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/meeting"
 )
 
@@ -105,7 +106,7 @@ func (a addrDialer) inTurn(ctx context.Context, remotes []netip.AddrPort) (engin
 		if !meeting.IsPathTimeout(err) { // that one is a timeout too, and says more
 			err = cmp.Or(ctx.Err(), err)
 		}
-		err = opError("dial", a.network, a.source, net.TCPAddrFromAddrPort(remote), err)
+		err = OpError("dial", a.network, a.source, net.TCPAddrFromAddrPort(remote), err)
 		if ctx.Err() != nil {
 			return engine.Pending{}, err
 		}
@@ -124,7 +125,7 @@ func (a addrDialer) dial(ctx context.Context, remote netip.AddrPort) (engine.Pen
 // firstOrFurthest chooses the error to report. Like package net it takes the first,
 // unless that address has no RDMA and a later one got further.
 func firstOrFurthest(first, later error) error {
-	if first == nil || errors.Is(first, ErrUnavailable) && !errors.Is(later, ErrUnavailable) {
+	if first == nil || errors.Is(first, fabric.ErrUnavailable) && !errors.Is(later, fabric.ErrUnavailable) {
 		return later
 	}
 	return first

@@ -1,4 +1,4 @@
-package rdmanet
+package policy
 
 import (
 	"strconv"
@@ -12,7 +12,7 @@ func TestFailureCacheDropsPortsThatAreNotDialledAgain(t *testing.T) {
 		c := failureCache{hosts: failureTable{}, ports: failureTable{}}
 		const current = 10 // entries that have not expired, at any time
 		for i := range 10000 {
-			c.remember(peerKey{host: strconv.Itoa(i), port: "80"}, ErrUnavailable)
+			c.remember(peerKey{host: strconv.Itoa(i), port: "80"}, errNoRDMAAddress)
 			time.Sleep(retryAfter / current)
 		}
 		if len(c.ports) < current || len(c.ports) > 100*current {

@@ -1,0 +1,59 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+)
+
+// SocketOptions says what a program's Control function has done to its TCP socket.
+type SocketOptions struct {
+	ReusePort bool // SO_REUSEPORT
+	Confined  bool // SO_BINDTODEVICE or SO_MARK, which RDMA would not obey
+}
+
+// A TCPSide opens the TCP listener that stands beside an RDMA one. It calls beforeBind
+// once, when the socket's options are known and no client can connect to it yet, and gives
+// up with any error of that call.
+type TCPSide func(beforeBind func(SocketOptions) error) (TCPListener, error)
+
+// A TCPListener is a listener of either package net. Its errors reach the caller of a
+// [Listener] as they are.
+type TCPListener interface {
+	// Accept returns a TCP connection, and its addresses for the log.
+	Accept() (conn Socket, local, remote fmt.Stringer, err error)
+	AddrPort() netip.AddrPort
+	Close() error
+}
+
+// listenAuto listens with a TCP socket of package net, and on RDMA too if it can.
+func (lc *ListenConfig) listenAuto(ctx context.Context, t target, addr netip.AddrPort) (Acceptor, error) {
+	l, tcp, err := lc.listenBeside(ctx, t, addr, func(beforeBind func(SocketOptions) error) (TCPListener, error) {
+		if err := beforeBind(SocketOptions{}); err != nil {
+			return nil, err
+		}
+		tcp, err := lc.netConfig().Listen(ctx, t.tcp(), t.hostport)
+		return netListener{tcp}, err
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case l == nil:
+		return SocketListener(tcp.(netListener)), nil
+	}
+	return l, nil
+}
+
+// A netListener is a [TCPListener] of package net.
+type netListener struct{ net.Listener }
+
+func (l netListener) Accept() (conn Socket, local, remote fmt.Stringer, err error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	return c, c.LocalAddr(), c.RemoteAddr(), nil
+}
+
+func (l netListener) AddrPort() netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }
