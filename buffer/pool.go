@@ -1,9 +1,11 @@
 // Package buffer keeps pools of memory that is registered with an RDMA device.
 //
-// Registering is slow and registered memory is scarce, so a [Pool] maps it in
-// slabs, cuts those into equal blocks, and gives a slab back once it has lain
-// unused for a while. The memory is never Go's: the collector would hand its
-// pages back to the system while the device still writes to them.
+// Registering is slow and registered memory is scarce, so a [Pool] lends the same
+// blocks again and again, and gives their memory back once it has lain unused for
+// a while. It registers memory in slabs, which hold one large block or several
+// small ones, so a block that stays on loan keeps little else registered. The
+// memory is never Go's: the collector would hand its pages back to the system
+// while the device still writes to them.
 package buffer
 
 import (
@@ -18,7 +20,8 @@ import (
 )
 
 const (
-	maxSlab    = 1 << 20                // bytes in a slab of more than one block
+	slabSize   = 64 << 10               // bytes of small blocks that share a slab
+	maxAhead   = 1 << 20                // bytes that one TryGet may register in the background
 	trimEvery  = 500 * time.Millisecond // a slab unused for this long is released
 	retryAfter = 100 * time.Millisecond // TryGet's pause after a failed registration
 )
@@ -33,6 +36,7 @@ type RegisterFunc func(mem []byte) (key uint32, release func(), err error)
 // holds whatever its last borrower left in it.
 type Pool struct {
 	size     int
+	perSlab  int // the most blocks in a slab
 	register RegisterFunc
 
 	// resize is held while memory is registered or released, so that mu never
@@ -40,8 +44,9 @@ type Pool struct {
 	resize chan struct{}
 
 	mu      sync.Mutex // guards the rest, and every slab's free and used
-	slabs   []*slab    // oldest first
-	open    int        // no slab before this one has a free block
+	open    []*slab    // those with a free block; take uses the last
+	idle    []*slab    // those that a trim is about to release, unless take needs them first
+	blocks  int        // in all slabs
 	lent    map[*byte]*slab
 	growing bool      // TryGet has started a registration
 	retry   time.Time // TryGet starts none before this
@@ -54,7 +59,6 @@ type slab struct {
 	mem     []byte
 	key     uint32
 	release func()
-	index   int // in Pool.slabs
 	blocks  int
 	free    [][]byte
 	used    bool // since the last trim
@@ -67,8 +71,23 @@ func NewPool(size int, register RegisterFunc) *Pool {
 	if size <= 0 {
 		panic("buffer: block size must be positive")
 	}
-	return &Pool{size: size, register: register, resize: make(chan struct{}, 1), lent: map[*byte]*slab{}}
+	return &Pool{
+		size: size, perSlab: blocksPerSlab(size, os.Getpagesize()), register: register,
+		resize: make(chan struct{}, 1), lent: map[*byte]*slab{},
+	}
 }
+
+// blocksPerSlab returns how many blocks fit in slabSize. Memory is pinned in whole
+// pages, so it returns more where over an eighth of those would be left unused.
+func blocksPerSlab(size, page int) int {
+	blocks := max(1, slabSize/size)
+	for blocks*size < roundUp(blocks*size, page)/8*7 {
+		blocks++
+	}
+	return blocks
+}
+
+func roundUp(bytes, page int) int { return (bytes + page - 1) / page * page }
 
 // Get returns a block and its key, registering more memory if none is free.
 // The block is the caller's until Put.
@@ -80,7 +99,7 @@ func (p *Pool) Get() (block []byte, key uint32, err error) {
 		if block != nil {
 			return block, key, nil
 		}
-		if err := p.grow(true); err != nil {
+		if err := p.growIfEmpty(); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -94,7 +113,7 @@ func (p *Pool) TryGet() (block []byte, key uint32) {
 	block, key = p.take()
 	if block == nil && !p.growing && !p.closed && !time.Now().Before(p.retry) {
 		p.growing = true
-		go p.growAhead()
+		go p.growAhead(max(1, min(p.blocks, maxAhead/p.size)))
 	}
 	return block, key
 }
@@ -109,8 +128,10 @@ func (p *Pool) Put(block []byte) {
 		panic("buffer: Put of a block that is not on loan")
 	}
 	delete(p.lent, &block[0])
+	if len(s.free) == 0 {
+		p.open = append(p.open, s)
+	}
 	s.free = append(s.free, block[:p.size])
-	p.open = min(p.open, s.index)
 	if len(s.free) == s.blocks {
 		p.trimLater()
 	}
@@ -126,42 +147,68 @@ func (p *Pool) Close() {
 		p.mu.Unlock()
 		panic("buffer: Close with blocks on loan")
 	}
-	slabs := p.slabs
-	p.slabs, p.open, p.closed = nil, 0, true
+	slabs := slices.Concat(p.open, p.idle)
+	p.open, p.idle, p.closed = nil, nil, true
 	if p.trimmer != nil {
 		p.trimmer.Stop()
 	}
 	p.mu.Unlock()
-	releaseAll(slabs)
+	for _, s := range slabs {
+		s.close()
+	}
 }
 
-// take lends the most recently used block of the oldest slab that has one,
-// which keeps caches warm and lets the newer slabs drain. p.mu is held.
+// take lends a block that was used recently, which keeps caches warm and lets the
+// other slabs fall idle. p.mu is held.
 func (p *Pool) take() ([]byte, uint32) {
-	s := p.firstOpen()
-	if s == nil {
-		return nil, 0
+	if len(p.open) == 0 {
+		if len(p.idle) == 0 {
+			return nil, 0
+		}
+		p.open = append(p.open, pop(&p.idle))
 	}
-	block := s.free[len(s.free)-1]
-	s.free = s.free[:len(s.free)-1]
+	s := p.open[len(p.open)-1]
+	block := pop(&s.free)
+	if len(s.free) == 0 {
+		pop(&p.open)
+	}
 	s.used = true
 	p.lent[&block[0]] = s
 	return block, s.key
 }
 
-// firstOpen returns the oldest slab with a free block, or nil. p.mu is held.
-func (p *Pool) firstOpen() *slab {
-	for ; p.open < len(p.slabs); p.open++ {
-		if s := p.slabs[p.open]; len(s.free) > 0 {
-			return s
-		}
-	}
-	return nil
+func pop[T any](stack *[]T) T {
+	last := len(*stack) - 1
+	top := (*stack)[last]
+	*stack = slices.Delete(*stack, last, last+1)
+	return top
 }
 
-func (p *Pool) growAhead() {
-	// A caller that wanted several blocks may have put back the few it got.
-	err := p.grow(false)
+// growIfEmpty adds a slab, unless a block has come free.
+func (p *Pool) growIfEmpty() error {
+	p.resize <- struct{}{}
+	defer func() { <-p.resize }()
+	p.mu.Lock()
+	empty := len(p.open)+len(p.idle) == 0
+	p.mu.Unlock()
+	if !empty {
+		return nil
+	}
+	_, err := p.addSlab()
+	return err
+}
+
+// growAhead adds that many blocks even if some have come free, because a caller
+// that wanted several may have put back the few that it got.
+func (p *Pool) growAhead(blocks int) {
+	var err error
+	for blocks > 0 && err == nil {
+		var added int
+		p.resize <- struct{}{}
+		added, err = p.addSlab()
+		<-p.resize
+		blocks -= added
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.growing = false
@@ -170,44 +217,34 @@ func (p *Pool) growAhead() {
 	}
 }
 
-// grow adds a slab, unless oneWillDo and a block has come free. It doubles the
-// pool, up to maxSlab at a time, and settles for less where the device refuses
-// that much.
-func (p *Pool) grow(oneWillDo bool) error {
-	p.resize <- struct{}{}
-	defer func() { <-p.resize }()
+// addSlab at most doubles the pool, and settles for less where the device refuses
+// a whole slab. p.resize is held.
+func (p *Pool) addSlab() (blocks int, err error) {
 	p.mu.Lock()
-	closed, enough, total := p.closed, oneWillDo && p.firstOpen() != nil, 0
-	for _, s := range p.slabs {
-		total += s.blocks
-	}
+	closed := p.closed
+	blocks = max(1, min(p.blocks, p.perSlab))
 	p.mu.Unlock()
 	if closed {
-		return errClosed
+		return 0, errClosed
 	}
-	if enough {
-		return nil
-	}
-	blocks := max(1, min(total, maxSlab/p.size))
 	s, err := p.newSlab(blocks)
 	for err != nil && blocks > 1 {
 		blocks /= 2
 		s, err = p.newSlab(blocks)
 	}
 	if err != nil {
-		return err
+		return 0, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.index = len(p.slabs)
-	p.slabs = append(p.slabs, s)
+	p.open = append(p.open, s)
+	p.blocks += blocks
 	p.trimLater()
-	return nil
+	return blocks, nil
 }
 
 func (p *Pool) newSlab(blocks int) (*slab, error) {
-	page := os.Getpagesize()
-	mem, err := pages.Map((blocks*p.size + page - 1) / page * page)
+	mem, err := pages.Map(roundUp(blocks*p.size, os.Getpagesize()))
 	if err != nil {
 		return nil, fmt.Errorf("buffer: %w", err)
 	}
@@ -228,14 +265,21 @@ func (p *Pool) trimLater() {
 	}
 }
 
-// trim releases the slabs that have been empty since it last ran.
+// trim releases the slabs that have been empty since it last ran. It takes one at a
+// time, so that Get never waits for more than one.
 func (p *Pool) trim() {
-	p.resize <- struct{}{}
-	defer func() { <-p.resize }()
-	var idle []*slab
+	p.findIdle()
+	for more := true; more; {
+		more = p.releaseIdle()
+	}
+}
+
+// findIdle moves those slabs from p.open to p.idle.
+func (p *Pool) findIdle() {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.trimmer = nil
-	p.slabs = slices.DeleteFunc(p.slabs, func(s *slab) bool {
+	p.open = slices.DeleteFunc(p.open, func(s *slab) bool {
 		if len(s.free) < s.blocks {
 			return false
 		}
@@ -244,20 +288,28 @@ func (p *Pool) trim() {
 			p.trimLater()
 			return false
 		}
-		idle = append(idle, s)
+		p.idle = append(p.idle, s)
 		return true
 	})
-	for i, s := range p.slabs {
-		s.index = i
-	}
-	p.open = 0
-	p.mu.Unlock()
-	releaseAll(idle)
 }
 
-func releaseAll(slabs []*slab) {
-	for _, s := range slabs {
-		s.release()
-		pages.Unmap(s.mem)
+// releaseIdle releases an idle slab, and reports whether there was one.
+func (p *Pool) releaseIdle() bool {
+	p.resize <- struct{}{}
+	defer func() { <-p.resize }()
+	p.mu.Lock()
+	if len(p.idle) == 0 {
+		p.mu.Unlock()
+		return false
 	}
+	s := pop(&p.idle)
+	p.blocks -= s.blocks
+	p.mu.Unlock()
+	s.close()
+	return true
+}
+
+func (s *slab) close() {
+	s.release()
+	pages.Unmap(s.mem)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -62,6 +63,104 @@ func TestBlocksDoNotOverlapAndAllMemoryReturns(t *testing.T) {
 	})
 }
 
+// borrow returns n blocks of p.
+func borrow(t *testing.T, p *Pool, n int) [][]byte {
+	t.Helper()
+	blocks := make([][]byte, n)
+	for i := range blocks {
+		var err error
+		if blocks[i], _, err = p.Get(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return blocks
+}
+
+func putAll(p *Pool, blocks [][]byte) {
+	for _, block := range blocks {
+		p.Put(block)
+	}
+}
+
+func TestBlocksOnLoanKeepOnlyTheirOwnPages(t *testing.T) {
+	if os.Getpagesize() != 4096 {
+		t.Skip("the figures are for pages of 4 KiB")
+	}
+	for size, eachKiB := range map[int]int64{38 << 10: 40, 44 << 10: 44, 64<<10 + 64: 68} {
+		synctest.Test(t, func(t *testing.T) {
+			d := &device{limit: 1 << 30}
+			p := NewPool(size, d.register)
+			defer p.Close()
+			blocks := borrow(t, p, 400)
+			if got := d.pinned.Load(); got != 400*eachKiB<<10 {
+				t.Errorf("400 blocks of %d bytes pin %d bytes, want %d KiB each", size, got, eachKiB)
+			}
+			for i, block := range blocks {
+				if i%20 == 0 {
+					defer p.Put(block)
+				} else {
+					p.Put(block)
+				}
+			}
+			if time.Sleep(2*trimEvery + 1); d.pinned.Load() != 20*eachKiB<<10 {
+				t.Errorf("20 blocks of %d bytes keep %d bytes, want %d KiB each", size, d.pinned.Load(), eachKiB)
+			}
+		})
+	}
+}
+
+func TestSlabsFillTheirPages(t *testing.T) {
+	for _, c := range []struct{ size, page, want int }{
+		{1, 4 << 10, 64 << 10},
+		{4 << 10, 4 << 10, 16},
+		{38 << 10, 4 << 10, 1},
+		{38 << 10, 16 << 10, 2},
+		{38 << 10, 64 << 10, 3},
+		{64<<10 + 64, 4 << 10, 1},
+		{64<<10 + 64, 64 << 10, 7},
+		{1 << 20, 64 << 10, 1},
+	} {
+		if got := blocksPerSlab(c.size, c.page); got != c.want {
+			t.Errorf("a slab has %d blocks of %d bytes in pages of %d, want %d", got, c.size, c.page, c.want)
+		}
+	}
+}
+
+func TestChurnReusesBlocksAndReleasesTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := &device{limit: 1 << 30}
+		p := NewPool(blockSize, d.register)
+		defer p.Close()
+		putAll(p, borrow(t, p, 100))
+		for range 100 {
+			putAll(p, borrow(t, p, 16))
+			time.Sleep(trimEvery / 10)
+		}
+		if calls, pinned := d.calls.Load(), d.pinned.Load(); calls != 100 || pinned != 16*blockSize {
+			t.Errorf("%d registrations have left %d blocks, want 100 and 16", calls, pinned/blockSize)
+		}
+	})
+}
+
+func TestGetTakesWhatATrimHasNotYetReleased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, proceed := &device{limit: 10 * blockSize}, make(chan struct{})
+		p := NewPool(blockSize, func(mem []byte) (uint32, func(), error) {
+			key, release, err := d.register(mem)
+			return key, func() { <-proceed; release() }, err
+		})
+		defer p.Close()
+		putAll(p, borrow(t, p, 10))
+		time.Sleep(2*trimEvery + 1) // the first release has begun
+		blocks := borrow(t, p, 9)
+		close(proceed)
+		putAll(p, append(blocks, borrow(t, p, 1)...))
+		if calls := d.calls.Load(); calls != 11 {
+			t.Errorf("%d registrations, want 11", calls)
+		}
+	})
+}
+
 func TestGetUsesAllThatTheDeviceAllows(t *testing.T) {
 	d := &device{limit: 23 * blockSize}
 	p := NewPool(blockSize, d.register)
@@ -73,9 +172,7 @@ func TestGetUsesAllThatTheDeviceAllows(t *testing.T) {
 	if len(blocks) != 23 || !errors.Is(err, errFull) {
 		t.Errorf("got %d blocks, and then %v", len(blocks), err)
 	}
-	for _, block := range blocks {
-		p.Put(block)
-	}
+	putAll(p, blocks)
 	p.Close()
 	if _, _, err := p.Get(); err == nil || d.pinned.Load() != 0 {
 		t.Errorf("after Close, Get gives %v and %d bytes are registered", err, d.pinned.Load())
@@ -114,9 +211,7 @@ func TestTryGetGrowsForACallerThatWantsAllOrNone(t *testing.T) {
 			for block, _ := p.TryGet(); block != nil; block, _ = p.TryGet() {
 				blocks = append(blocks, block)
 			}
-			for _, block := range blocks {
-				p.Put(block)
-			}
+			putAll(p, blocks)
 			synctest.Wait()
 		}
 	})
