@@ -55,14 +55,15 @@ static size_t erdma_cq_bytes(uint32_t entries) { return whole_pages(ring_size(en
 #define E810 \
 	.vendor = 0x8086, .part = 0x1592, .max_inline = 101, .max_send_sge = 13, .max_recv_sge = MAX_RECV_SGE, \
 	.max_read_sge = 13, .max_depth = 4063, .max_reads_in = 127, .max_reads_out = 255, .command_us = 50, \
-	.qp_bytes = e810_qp_bytes, .cq_bytes = e810_cq_bytes, .cq_memory_error = ENOMEM, .fatal_when_silent = true
+	.qp_bytes = e810_qp_bytes, .cq_bytes = e810_cq_bytes, .cq_memory_error = ENOMEM, .fatal_when_silent = true, \
+	.resizing = FREES_AFTER_POLL
 
 static const struct card profiles[] = {
 	{
 		"mlx5", .vendor = 0x02c9, .part = 0x101d, .max_inline = 828, .max_send_sge = MAX_SEND_SGE, .max_recv_sge = MAX_RECV_SGE,
 		.max_read_sge = MAX_SEND_SGE, .max_depth = MAX_DEPTH, .max_reads_in = 16, .max_reads_out = 16, .atomics = true, .srq = true,
 		.command_us = 50, .qp_bytes = mlx5_qp_bytes, .cq_bytes = mlx5_cq_bytes, .doorbells_per_page = 64, .cq_memory_error = ENOMEM,
-		.obeys_ack_timeout = true, .numbers_arms = true,
+		.obeys_ack_timeout = true, .numbers_arms = true, .resizing = FREES_AT_ONCE,
 	},
 	{"e810", E810, .iwarp = true, .reported_depths = HALF_IN_REQUEST},
 	{"e810-roce", E810},

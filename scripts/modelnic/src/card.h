@@ -18,6 +18,13 @@ enum reported_depths {
 	NONE_IN_REPLY,   // erdma: a request has the device's limits, and a reply has zeroes
 };
 
+// When a provider frees the old buffer of a completion queue that it has resized.
+enum resizing {
+	CANNOT_RESIZE,
+	FREES_AT_ONCE,
+	FREES_AFTER_POLL, // irdma: when a poll next finds a completion
+};
+
 struct card {
 	const char *name; // NULL if there is no profile
 	uint32_t vendor, part;
@@ -33,6 +40,7 @@ struct card {
 	uint32_t doorbells_per_page; // 0 if a queue's own bytes include its doorbell record
 	int cq_memory_error;         // what ibv_create_cq reports when it cannot pin
 
+	enum resizing resizing;
 	enum reported_depths reported_depths;
 	bool obeys_ack_timeout;
 	bool numbers_arms;       // it ignores an arm until the last event has been fetched

@@ -82,6 +82,8 @@ int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 // The fields that a card leaves undefined are filled with garbage.
 int strict_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc) {
 	int n = poll_cq(cq, most, wc);
+	if (n > 0 && card.resizing == FREES_AFTER_POLL)
+		free_old_buffers((struct cq *)cq);
 	for (struct ibv_wc *c = wc; c < wc + n; c++) {
 		if (c->status != IBV_WC_SUCCESS)
 			c->opcode = c->wc_flags = c->byte_len = GARBAGE;

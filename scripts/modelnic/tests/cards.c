@@ -58,6 +58,36 @@ static void overrun(void) {
 	expect_async(IBV_EVENT_QP_FATAL);
 }
 
+// A queue shrinks to less than it holds only if the rest is of destroyed queue pairs. It
+// keeps the other completions, and then overruns at its new size.
+static void resize(void) {
+	const char *card = getenv("MODELNIC_CARD");
+	struct ibv_qp *a = new_qp(), *gone = new_qp();
+	if (strcmp(card, "erdma") == 0) {
+		CHECK(ibv_resize_cq(cq, 3) == EOPNOTSUPP);
+		return;
+	}
+	struct ibv_qp_attr failed = {.qp_state = IBV_QPS_ERR}; // which completes each request at once
+	CHECK(ibv_modify_qp(a, &failed, IBV_QP_STATE) == 0 && ibv_modify_qp(gone, &failed, IBV_QP_STATE) == 0);
+	for (int i = 0; i < 2; i++)
+		post_receive(a), post_send(a), post_receive(gone), post_send(gone);
+	CHECK(ibv_resize_cq(cq, 3) == EINVAL);
+	CHECK(ibv_destroy_qp(gone) == 0);
+	long before = pinned_kib();
+	CHECK(ibv_resize_cq(cq, 3) == 0);
+	if (strcmp(card, "mlx5") == 0)
+		EVENTUALLY(pinned_kib() <= before - 4096);
+	else
+		CHECK(pinned_kib() > before);
+	for (int i = 0; i < 4; i++)
+		CHECK(completion().qp_num == a->qp_num);
+	CHECK(ibv_poll_cq(cq, 1, &(struct ibv_wc){0}) == 0);
+	EVENTUALLY(pinned_kib() <= before - 4096);
+	for (int i = 0; i < 5; i++)
+		post_receive(a);
+	expect_async(IBV_EVENT_CQ_ERR);
+}
+
 static void lost_confirmation(void) {
 	start_listening();
 	happen("lose-rtu");
@@ -171,6 +201,6 @@ static void infiniband(void) {
 const struct part card_parts[] = {
 	{"queue-memory", queue_memory}, {"overrun", overrun}, {"lost-confirmation", lost_confirmation},
 	{"address-change", address_change}, {"early-arm", early_arm}, {"corruption", corruption},
-	{"changed-buffer", changed_buffer}, {"excess-read", excess_read}, {"infiniband", infiniband},
+	{"changed-buffer", changed_buffer}, {"excess-read", excess_read}, {"infiniband", infiniband}, {"resize", resize},
 	{0},
 };
