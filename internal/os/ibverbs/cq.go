@@ -23,7 +23,7 @@ import (
 // A CQ is a completion queue of the device, and a member of a CQSet.
 type CQ struct {
 	Tag  Tag
-	Size int // entries
+	Size int // entries, when it was made
 
 	c *C.struct_rn_ibv_cq
 
@@ -90,6 +90,16 @@ func (s *CQSet) Add(size int) (*CQ, error) {
 	s.members = append(s.members, cq)
 	s.polling.Unlock()
 	return cq, nil
+}
+
+// Resize gives a queue room for size entries, and keeps its completions. If it fails,
+// the queue is unchanged. It must not run beside the queue's Remove.
+func (s *CQSet) Resize(cq *CQ, size int) error {
+	// A provider holds the queue's spinlock during the firmware command, so a Poll
+	// would otherwise spin for that long.
+	s.polling.Lock()
+	defer s.polling.Unlock()
+	return returned("ibv_resize_cq", C.rn_ibv_resize_cq(cq.c, C.int(size)))
 }
 
 // Remove destroys a queue that has no queue pairs, and drops its completions.

@@ -35,6 +35,12 @@ func DriverOf(vendor uint32) Driver {
 	return OtherDriver
 }
 
+// ShrinksCQs reports whether a completion queue may be resized to what its live queue
+// pairs need. Completions of destroyed ones must then take no room: mlx5 removes them,
+// and irdma leaves them in the old buffer, which it frees when a poll next finds a
+// completion. erdma and siw cannot resize, and rxe's queues pin nothing.
+func (d Driver) ShrinksCQs() bool { return d == MLX5 || d == IRDMA }
+
 // A card keeps its queues in the process's memory, and the kernel pins them and
 // charges them to RLIMIT_MEMLOCK. No call reports their size, so the functions
 // below repeat the arithmetic of each provider in rdma-core. For other cards they

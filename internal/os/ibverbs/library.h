@@ -24,6 +24,7 @@
 	X(verbs, "IBVERBS_1.0", struct rn_ibv_comp_channel *, ibv_create_comp_channel, (struct rn_ibv_context *c), (c)) \
 	X(verbs, "IBVERBS_1.0", int, ibv_destroy_comp_channel, (struct rn_ibv_comp_channel *ch), (ch)) \
 	X(verbs, "IBVERBS_1.1", struct rn_ibv_cq *, ibv_create_cq, (struct rn_ibv_context *c, int n, uintptr_t tag, struct rn_ibv_comp_channel *ch, int vector), (c, n, tag, ch, vector)) \
+	X(verbs, "IBVERBS_1.1", int, ibv_resize_cq, (struct rn_ibv_cq *cq, int n), (cq, n)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_destroy_cq, (struct rn_ibv_cq *cq), (cq)) \
 	X(verbs, "IBVERBS_1.1", int, ibv_get_cq_event, (struct rn_ibv_comp_channel *ch, struct rn_ibv_cq **cq, uintptr_t *tag), (ch, cq, tag)) \
 	X(verbs, "IBVERBS_1.1", void, ibv_ack_cq_events, (struct rn_ibv_cq *cq, unsigned n), (cq, n)) \

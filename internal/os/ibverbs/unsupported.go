@@ -108,11 +108,12 @@ func (*Device) NewPD() (PD, error)                             { return PD{}, Lo
 func (*Device) NewQP(ID, PD, *CQ, int, int) (*QP, error)       { return nil, Load() }
 func (*Device) NewCQSet(int, func(Tag, error)) (*CQSet, error) { return nil, Load() }
 
-func (*CQSet) Add(int) (*CQ, error) { return nil, Load() }
-func (*CQSet) Remove(*CQ)           {}
-func (*CQSet) Poll(*fabric.Poll)    {}
-func (*CQSet) Serve(func()) error   { return Load() }
-func (*CQSet) Close()               {}
+func (*CQSet) Add(int) (*CQ, error)  { return nil, Load() }
+func (*CQSet) Resize(*CQ, int) error { return Load() }
+func (*CQSet) Remove(*CQ)            {}
+func (*CQSet) Poll(*fabric.Poll)     {}
+func (*CQSet) Serve(func()) error    { return Load() }
+func (*CQSet) Close()                {}
 
 func (PD) Close() {}
 func (PD) Register([]byte, fabric.Access) (fabric.Registration, error) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/os/memlock"
@@ -25,9 +26,9 @@ const (
 )
 
 // A queue is a [fabric.CompletionQueue] that grows with its endpoints. It is
-// made of the device's own completion queues, called CQs here, which have a
-// fixed size and break all their connections if they overrun. So each endpoint
-// reserves an entry in one CQ for every request that it can have outstanding.
+// made of the device's own completion queues, called CQs here, which break all
+// their connections if they overrun. So each endpoint reserves an entry in one CQ
+// for every request that it can have outstanding.
 //
 // rxe and siw leave a destroyed queue pair's completions in the CQ. Its entries
 // therefore pass through these states before another endpoint can have them:
@@ -46,20 +47,26 @@ type queue struct {
 	maxSize   int          // of a CQ
 	endpoints atomic.Int32 // how many have joined and not yet released their entries
 
-	growing sync.Mutex // held while a CQ is made, so that one serves a burst of endpoints
+	// resizing is held while a CQ is made, resized or destroyed, so that one new CQ
+	// serves a burst of endpoints. It is taken before mu.
+	resizing sync.Mutex
 
-	mu  sync.Mutex // guards cqs and their counts; never held during a call to the device
-	cqs []*cq      // oldest first
+	mu      sync.Mutex  // guards the rest and the CQs' counts; never held during a call to the device
+	cqs     []*cq       // oldest first
+	trimmer *time.Timer // runs trim; nil if that is not due
 }
 
 // A cq is a CQ with the accounts of its entries.
 type cq struct {
 	*ibverbs.CQ
-	queuePairs               int
-	free, released, draining int
+	capacity                     int // Size, or less while it is shrunk; changed under both of the queue's locks
+	reserved, released, draining int
+	peak                         int // the most that were reserved since the last trim
 
 	err atomic.Pointer[error] // why it is of no more use
 }
+
+func (c *cq) free() int { return c.capacity - c.reserved - c.released - c.draining }
 
 func (c *cq) failure() error {
 	if err := c.err.Load(); err != nil {
@@ -93,11 +100,16 @@ func newQueue(d *device, vector int) (*queue, error) {
 
 // close destroys the CQs, which have no queue pairs. Later polls find nothing.
 func (q *queue) close() {
+	q.resizing.Lock()
+	defer q.resizing.Unlock()
 	q.set.Close()
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.trimmer != nil {
+		q.trimmer.Stop()
+	}
 	for _, c := range q.cqs {
-		pinned.Add(-q.driver.CQBytes(c.Size))
+		pinned.Add(-q.driver.CQBytes(c.capacity))
 	}
 	q.cqs = nil
 }
@@ -128,28 +140,31 @@ func (q *queue) finishDraining() {
 	defer q.mu.Unlock()
 	q.draining = false
 	for _, c := range q.cqs {
-		c.free, c.draining = c.free+c.draining, 0
+		c.draining = 0
 	}
 }
 
-// reserve takes that many entries in one CQ, which it makes if all are full.
+// reserve takes that many entries in one CQ, which it enlarges or makes if all are full.
 func (q *queue) reserve(entries int) (reservation, error) {
 	if r, ok := q.tryReserve(entries); ok {
 		return r, nil
 	}
-	q.growing.Lock()
-	defer q.growing.Unlock()
-	if r, ok := q.tryReserve(entries); ok {
-		return r, nil
+	q.resizing.Lock()
+	defer q.resizing.Unlock()
+	for more := true; more; more = q.regrow() {
+		if r, ok := q.tryReserve(entries); ok {
+			return r, nil
+		}
 	}
 	raw, err := q.newCQ(entries)
 	if err != nil {
 		return reservation{}, err
 	}
-	c := &cq{CQ: raw, queuePairs: 1, free: raw.Size - entries}
+	c := &cq{CQ: raw, capacity: raw.Size, reserved: entries, peak: entries}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.cqs = append(q.cqs, c)
+	q.trimLater(c)
 	return reservation{q, c, entries}, nil
 }
 
@@ -158,9 +173,9 @@ func (q *queue) tryReserve(entries int) (reservation, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, c := range q.cqs {
-		if c.free >= entries && c.failure() == nil {
-			c.free -= entries
-			c.queuePairs++
+		if c.free() >= entries && c.failure() == nil {
+			c.reserved += entries
+			c.peak = max(c.peak, c.reserved)
 			return reservation{q, c, entries}, true
 		}
 	}
@@ -176,7 +191,7 @@ func (q *queue) newCQ(need int) (*ibverbs.CQ, error) {
 	size := firstCQSize
 	q.mu.Lock()
 	for _, c := range q.cqs {
-		size = max(size, 2*c.Size+1)
+		size = max(size, 2*c.capacity+1)
 	}
 	q.mu.Unlock()
 	size = min(size, maxCQSize, q.maxSize)
@@ -202,18 +217,22 @@ func (q *queue) newCQ(need int) (*ibverbs.CQ, error) {
 func (r reservation) release() {
 	q, c := r.queue, r.cq
 	q.mu.Lock()
-	c.queuePairs--
+	c.reserved -= r.entries
 	c.released += r.entries
 	q.released.Store(true)
 	i := slices.Index(q.cqs, c)
-	destroy := c.queuePairs == 0 && (i > 0 || c.failure() != nil)
+	destroy := c.reserved == 0 && (i > 0 || c.failure() != nil)
 	if destroy {
 		q.cqs = slices.Delete(q.cqs, i, i+1)
+	} else {
+		q.trimLater(c)
 	}
 	q.mu.Unlock()
 	if destroy {
+		q.resizing.Lock()
 		q.set.Remove(c.CQ)
-		pinned.Add(-q.driver.CQBytes(c.Size))
+		pinned.Add(-q.driver.CQBytes(c.capacity))
+		q.resizing.Unlock()
 	}
 	q.endpoints.Add(-1)
 }

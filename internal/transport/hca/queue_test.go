@@ -36,15 +36,19 @@ func unconnected(t *testing.T, opts fabric.Options) *fabrictest.End {
 
 func roomOf(e *fabrictest.End) reservation { return e.Endpoint.(*cmEndpoint).room }
 
+func cqSizes(q *queue, size func(*cq) int) (sizes []int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.cqs {
+		sizes = append(sizes, size(c))
+	}
+	return sizes
+}
+
+// wantCQs checks the sizes that the CQs were made with.
 func wantCQs(t *testing.T, q *queue, want ...int) {
 	t.Helper()
-	var sizes []int
-	q.mu.Lock()
-	for _, c := range q.cqs {
-		sizes = append(sizes, c.Size)
-	}
-	q.mu.Unlock()
-	if !slices.Equal(sizes, want) {
+	if sizes := cqSizes(q, func(c *cq) int { return c.Size }); !slices.Equal(sizes, want) {
 		t.Fatalf("the queue has CQs of %v entries, want %v", sizes, want)
 	}
 }
@@ -93,6 +97,23 @@ func TestEndpointsAreSpreadOverQueues(t *testing.T) {
 	}
 }
 
+// fillCQs has both ends of some connections use all of their entries.
+func fillCQs(ends []*end) {
+	for _, e := range ends {
+		e.Send(slices.Repeat([]fabric.Send{{Buf: []byte("x"), Inline: true, Signaled: true}}, depth)...)
+	}
+}
+
+// emptyCQs checks that no completion of fillCQs was lost.
+func emptyCQs(t *testing.T, ends []*end) {
+	t.Helper()
+	for _, e := range ends {
+		for range 2 * depth {
+			check(t, e.Next().Err)
+		}
+	}
+}
+
 func TestQueueGrowsAndShrinks(t *testing.T) {
 	freshDevice(t, 2)
 	l := listen(t, deviceAddr(t), testOptions)
@@ -104,15 +125,8 @@ func TestQueueGrowsAndShrinks(t *testing.T) {
 	q := roomOf(ends[0].End).queue
 	wantCQs(t, q, 1023, 2047, 4095)
 
-	// Every queue pair uses all of its entries before anyone polls.
-	for _, e := range ends {
-		e.Send(slices.Repeat([]fabric.Send{{Buf: []byte("x"), Inline: true, Signaled: true}}, depth)...)
-	}
-	for _, e := range ends {
-		for range 2 * depth {
-			check(t, e.Next().Err)
-		}
-	}
+	fillCQs(ends)
+	emptyCQs(t, ends)
 
 	for _, e := range ends[:len(ends)-1] {
 		e.Close()
