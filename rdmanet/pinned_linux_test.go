@@ -17,7 +17,7 @@ import (
 const mlx5KiB = 60
 
 // unshared gives each connection a queue pair of its own.
-var unshared = rdmanet.Config{}
+var unshared = rdmanet.Config{DisableSharing: true}
 
 // freshMLX5 waits until earlier tests have left nothing pinned. The device then opens
 // again, with the completion queues of a host that has that many processors.
