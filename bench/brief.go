@@ -24,7 +24,8 @@ var (
 	p99Column    = column{"p99 µs", p99Ns, inMicros}
 	countColumns = []column{{"allocs", allocsPerOp, 1}, {"cgo calls", cgoPerOp, 1}, {"interrupts", armsPerOp, 1}}
 
-	neighbourColumns = []column{rateColumn, {"TCP echo p99 µs", tcpEchoP99, inMicros}, {"timer lateness p99 µs", timerP99, inMicros}}
+	neighbourColumns    = []column{rateColumn, {"TCP echo p99 µs", tcpEchoP99, inMicros}, {"timer lateness p99 µs", timerP99, inMicros}}
+	underStreamsColumns = []column{rateColumn, medianColumn, p99Column, {"streams' MB/s", streamsMBPerSec, 1}}
 
 	familyColumns = map[family][]column{
 		latency:    append([]column{{"mean µs", nsPerOp, inMicros}, medianColumn, p99Column, {"p99 ÷ p50", tailRatio, 1}}, countColumns...),
@@ -62,6 +63,9 @@ func printBrief(out io.Writer, table [][]*series) {
 func columnsOf(w work) []column {
 	if w.Neighbours {
 		return neighbourColumns
+	}
+	if w.Kind == echoUnderStreams {
+		return underStreamsColumns
 	}
 	return familyColumns[patterns[w.Kind].family]
 }

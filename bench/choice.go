@@ -43,7 +43,7 @@ func (c *choice) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.sets, "set", "headline", "named lists of works: "+namesOf(sets))
 	f.StringSliceVar(&c.kinds, "work", nil, "works to run in place of the sets: "+namesOf(patterns))
 	f.IntSliceVar(&c.sizes, "sizes", nil, "message sizes for --work (default: 64 for a request, 1024 for HTTP, and otherwise 1 B to 4 MiB)")
-	f.IntSliceVar(&c.conns, "conns", []int{1, 16, 256}, "connection counts for --work; for Dial, how many dial at once")
+	f.IntSliceVar(&c.conns, "conns", []int{1, 16, 256}, "connection counts for --work; for Dial, how many dial at once; for FirstDial, how many listeners")
 	f.StringVar(&c.with, "with", "", "the contenders, of which the first is compared with the others: "+namesOf(contenders))
 	f.IntVar(&c.rounds, "rounds", 0, fmt.Sprintf("how often each contender runs each work (default: the set's, or %d)", defaultRounds))
 	f.DurationVar(&c.length, "time", 0, fmt.Sprintf("the length of one run (default: the set's, or %v)", defaultLength))

@@ -43,7 +43,7 @@ func TestFlagsChooseContests(t *testing.T) {
 func TestWrongFlagsAreRefused(t *testing.T) {
 	for _, flags := range []string{
 		"--set none", "--work None", "--with none", "--work Echo --conns 0", "--work Echo --sizes 0",
-		"--work Stream --rate 1", "--work Read --with tcp", "--rounds -1", "--time -1s", "--pairs -1",
+		"--work Stream --rate 1", "--work FirstDial --rate 1", "--work Read --with tcp", "--rounds -1", "--time -1s", "--pairs -1",
 	} {
 		if all, err := contestsOf(t, flags); err == nil {
 			t.Errorf("%s gave %v", flags, all)

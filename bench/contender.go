@@ -15,5 +15,7 @@ var contenders = map[string]contender{
 	"rdmanet": rdmanetNetwork("rdma"), "soft": rdmanetNetwork("soft"), "tcp": rdmanetNetwork("tcp"),
 	"region": regionNetwork("rdma"), "soft-region": regionNetwork("soft"),
 	"rdmanet-verbs": rdmanetNetwork("verbs"),
-	"rstream":       rstream, "verbs": perftest,
+	"unshared":      variant{rdmanetNetwork("rdma"), withoutSharing},
+	"baseline":      variant{rdmanetNetwork("rdma"), fromBaseline}, "soft-baseline": variant{rdmanetNetwork("soft"), fromBaseline},
+	"rstream": rstream, "verbs": perftest,
 }

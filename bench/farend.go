@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -40,11 +42,14 @@ func patiently(f func() error) error {
 	}
 }
 
-// startWorker starts a worker on the far host.
-func (f *farEnd) startWorker() (*link, error) {
+// startWorker starts a worker on the far host. The first line of its connection names the contender.
+func (f *farEnd) startWorker(with string) (*link, error) {
 	conn, err := net.DialTCP("tcp", nil, f.session.RemoteAddr().(*net.TCPAddr))
 	if err != nil {
 		return nil, err
+	}
+	if _, err := fmt.Fprintln(conn, with); err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
 	return &link{in: conn, out: conn, close: func() error {
 		_ = conn.CloseWrite() // it fails only if the worker has gone already
@@ -86,12 +91,17 @@ func serveClient(ln net.Listener) error {
 // relay joins conn to a new worker, and closes conn once the worker has exited.
 func relay(conn net.Conn) error {
 	defer conn.Close()
-	l, err := startWorker()
+	in := bufio.NewReader(conn)
+	with, _, err := in.ReadLine()
+	if err != nil {
+		return err
+	}
+	l, err := startWorker(string(with))
 	if err != nil {
 		return err
 	}
 	go func() {
-		_, _ = io.Copy(l.in, conn)
+		_, _ = io.Copy(l.in, in)
 		_ = l.in.Close()
 	}()
 	_, err = io.Copy(conn, l.out)

@@ -11,8 +11,8 @@ import (
 func init() {
 	contenders["floor"] = goNetwork{
 		can: func(w work) bool {
-			// Half of a write is left for the headers of HTTP.
-			return (w.Kind == echo || w.Kind == httpGet) && w.Size <= floor.MaxWrite/2 && w.Conns <= floor.MaxConns
+			const httpHeaders = 512 // they share a write with the body
+			return (w.Kind == echo || w.Kind == httpGet || w.Kind == dial) && w.Size <= floor.MaxWrite-httpHeaders && w.Conns <= floor.MaxConns
 		},
 		open: func(work) network { return network{listen: floor.Listen, dial: floor.Dial} },
 	}

@@ -65,14 +65,17 @@ const workerVariable = "RDMANET_BENCH_WORKER"
 
 func isWorker() bool { return os.Getenv(workerVariable) != "" }
 
-// startWorker starts a worker on this host.
-func startWorker() (*link, error) {
+// startWorker starts a worker on this host, for the contender of that name.
+func startWorker(with string) (*link, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	cmd := exec.Command(self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), workerVariable+"=1"), os.Stderr
+	if v, ok := contenders[with].(variant); ok {
+		v.adjust(cmd)
+	}
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -106,10 +107,14 @@ func (w *worker) measureLatency(divisor float64, ops ...operation) (outcome, err
 	if err != nil {
 		return o, err
 	}
-	mean, median, p99 := summarize(slices.Concat(samples...))
-	o.Figures.add("", figures{medianNs: median, p99Ns: p99}, 1/divisor)
-	o.Figures[nsPerOp], o.Figures[tailRatio] = mean/divisor, p99/max(median, 1)
+	maps.Copy(o.Figures, latencyFigures(slices.Concat(samples...), divisor))
 	return o, nil
+}
+
+// latencyFigures sorts the samples, and returns their statistics with each time divided by divisor.
+func latencyFigures(samples []time.Duration, divisor float64) figures {
+	mean, median, p99 := summarize(samples)
+	return figures{nsPerOp: mean / divisor, medianNs: median / divisor, p99Ns: p99 / divisor, tailRatio: p99 / max(median, 1)}
 }
 
 // sampleBackToBack calls op at least once and without a pause, and reads the clock once for each call.

@@ -74,19 +74,28 @@ func (n goNetwork) act(w *worker) (reply, error) {
 
 // serve starts s, and returns when the timed part of the run is over.
 func (w *worker) serve(s server) error {
-	ln, err := w.network.listen(address(w.Host, w.Port))
+	port, err := w.startServer(s, w.Port)
 	if err != nil {
 		return err
 	}
-	w.Port = ln.Addr().(*net.TCPAddr).Port
-	if w.Kind != dial && w.Kind != closed { // these must be able to free their closed connections
-		ln = recordingListener{ln, &w.conns}
-	}
-	go func() { log.Fatalf("the far end of %v: %v", w.work, s(w, ln)) }()
+	w.Port = port
 	return w.metered(func() error {
 		w.exchange(reply{})
 		return nil
 	})
+}
+
+// startServer runs s on a port until the process exits. It returns the port, which the system chooses in place of zero.
+func (w *worker) startServer(s server, port int) (int, error) {
+	ln, err := w.network.listen(address(w.Host, port))
+	if err != nil {
+		return 0, err
+	}
+	if w.Kind != dial && w.Kind != closed { // these must be able to free their closed connections
+		ln = recordingListener{ln, &w.conns}
+	}
+	go func() { log.Fatalf("the far end of %v: %v", w.work, s(w, ln)) }()
+	return ln.Addr().(*net.TCPAddr).Port, nil
 }
 
 // connect dials the far end, and records the connection so that it is counted and closed.

@@ -2,10 +2,12 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"log"
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -74,6 +76,8 @@ func TestEachWorkMeetsItsFarEnd(t *testing.T) {
 		"HTTP --conns 2":                                     farPrefix + allocsPerOp,
 		"GRPC --conns 2":                                     opsPerSec,
 		"Dial --conns 2":                                     opsPerSec,
+		"FirstDial --conns 3":                                medianNs,
+		"EchoUnderStreams --conns 1":                         streamsMBPerSec,
 		"Read --sizes 192 --conns 1":                         medianNs,
 		"FetchAdd --conns 1":                                 medianNs,
 		"Write --sizes 1048576 --conns 1":                    mbPerSec,
@@ -96,6 +100,26 @@ func TestBothEndsAreProfiled(t *testing.T) {
 		if profile, err := os.ReadFile(filepath.Join(*profileDir, "Echo-size64-conns1-soft-"+end+"-1.1.prof")); len(profile) == 0 {
 			t.Errorf("the %s end has no profile: %v", end, err)
 		}
+	}
+}
+
+func TestBaselineRunsAtBothEndsFromItsOwnProgram(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("the stand-in for the baseline is a shell script")
+	}
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	starts := filepath.Join(t.TempDir(), "starts")
+	script := fmt.Sprintf("#!/bin/sh\necho started >>%q\nexec %q\n", starts, self)
+	if err := os.WriteFile(self+baselineSuffix, []byte(script), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	defer os.Remove(self + baselineSuffix)
+	runOnSoft(t, "--work Echo --conns 1 --with soft,soft-baseline")
+	if got, err := os.ReadFile(starts); string(got) != "started\nstarted\n" {
+		t.Errorf("got %q, %v; want one start for each end", got, err)
 	}
 }
 

@@ -45,7 +45,24 @@ var sets = map[string]set{
 		{Kind: dial, Size: 64, Conns: 1},
 		{Kind: dial, Size: 64, Conns: 16},
 		{Kind: dial, Size: 64, Conns: 64},
+		{Kind: firstDial, Size: 64, Conns: 200},
 	}},
+	"trunks": {
+		works: []work{
+			echoOn(1000, conditions{}),
+			echoOn(10_000, conditions{}),
+			{Kind: echoUnderStreams, Size: 64, Conns: 1, Length: 3 * time.Second},
+		},
+		with: []string{"rdmanet", "unshared", "tcp"},
+	},
+	"soft": {
+		works: []work{
+			{Kind: dial, Size: 64, Conns: 1},
+			{Kind: dial, Size: 64, Conns: 16},
+			echoOn(1000, conditions{}),
+		},
+		with: []string{"soft", "tcp"},
+	},
 	"pairs": {
 		works: []work{echoOn(1, conditions{Pairs: 8}), echoOn(64, conditions{Pairs: 8})},
 		with:  []string{"rdmanet", "tcp"},

@@ -37,8 +37,8 @@ func withTeam(far *farEnd, w work, run func(*team) error) (err error) {
 }
 
 // add starts a worker and waits until it is ready.
-func (t *team) add(start func() (*link, error), o order) (*link, reply, error) {
-	l, err := start()
+func (t *team) add(start func(with string) (*link, error), o order) (*link, reply, error) {
+	l, err := start(o.With)
 	if err != nil {
 		return nil, reply{}, err
 	}

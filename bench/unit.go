@@ -19,6 +19,8 @@ const (
 	cpuPerOp   unit = "cpu-ns/op"   // of both ends together
 	leastShare unit = "least-share" // the work of the slowest connection, divided by the mean of all
 
+	streamsMBPerSec unit = "streams-MB/s" // of the streams that run beside the timed work
+
 	pinnedPerConn unit = "pinned-B/conn"
 	heapPerConn   unit = "heap-B/conn"
 	goroutines    unit = "goroutines"
@@ -41,7 +43,7 @@ const (
 
 // compared reports whether the tables give a ratio between contenders for u.
 func (u unit) compared() bool {
-	speeds := []unit{nsPerOp, medianNs, p99Ns, opsPerSec, mbPerSec, cpuPerOp, tcpEchoP99, timerP99}
+	speeds := []unit{nsPerOp, medianNs, p99Ns, opsPerSec, mbPerSec, streamsMBPerSec, cpuPerOp, tcpEchoP99, timerP99}
 	return slices.Contains(speeds, unit(strings.TrimPrefix(string(u), string(farPrefix))))
 }
 

@@ -10,19 +10,21 @@ import (
 type kind string
 
 const (
-	pingPong       kind = "PingPong" // timed one way: half a round trip
-	stream         kind = "Stream"
-	copying        kind = "Copy" // Stream through io.Copy, which calls ReadFrom and WriteTo
-	echo           kind = "Echo" // a request and an answer of the same size, timed as a whole round trip
-	httpGet        kind = "HTTP"
-	grpcCall       kind = "GRPC"
-	dial           kind = "Dial" // connect, one Echo and close
-	read           kind = "Read" // of remote memory, one at a time
-	fetchAdd       kind = "FetchAdd"
-	write          kind = "Write"          // between regions, several at a time
-	pingUnderWrite kind = "PingUnderWrite" // PingPong during a remote write of 1 GiB
-	idle           kind = "Idle"
-	closed         kind = "Closed" // Idle after every connection has been used and closed
+	pingPong         kind = "PingPong" // timed one way: half a round trip
+	stream           kind = "Stream"
+	copying          kind = "Copy" // Stream through io.Copy, which calls ReadFrom and WriteTo
+	echo             kind = "Echo" // a request and an answer of the same size, timed as a whole round trip
+	httpGet          kind = "HTTP"
+	grpcCall         kind = "GRPC"
+	dial             kind = "Dial"             // connect, one Echo and close
+	firstDial        kind = "FirstDial"        // connect and one Echo, each time to another listener
+	echoUnderStreams kind = "EchoUnderStreams" // Echo beside four streams to the same listener
+	read             kind = "Read"             // of remote memory, one at a time
+	fetchAdd         kind = "FetchAdd"
+	write            kind = "Write"          // between regions, several at a time
+	pingUnderWrite   kind = "PingUnderWrite" // PingPong during a remote write of 1 GiB
+	idle             kind = "Idle"
+	closed           kind = "Closed" // Idle after every connection has been used and closed
 )
 
 // A family is a group of kinds that are described by the same figures.
@@ -51,19 +53,21 @@ type pattern struct {
 }
 
 var patterns = map[kind]pattern{
-	pingPong:       {family: latency, drive: connected(drivePingPong), serve: accepting(answerEcho)},
-	stream:         {family: throughput, drive: connected(driveStream), serve: accepting(answerStream)},
-	copying:        {family: throughput, drive: connected(driveCopy), serve: accepting(answerCopy)},
-	echo:           {family: requests, drive: requesting(echoClient), serve: accepting(answerEcho), size: 64},
-	httpGet:        {family: requests, drive: requesting(httpClient), serve: serveHTTP, size: 1 << 10},
-	grpcCall:       {family: requests, drive: requesting(grpcClient), serve: serveGRPC, size: 64},
-	dial:           {family: requests, drive: requesting(dialClient), serve: accepting(answerEcho), size: 64},
-	read:           {family: latency, drive: driveRead, serve: accepting(answerLending), remoteMemory: true},
-	fetchAdd:       {family: latency, drive: driveFetchAdd, serve: accepting(answerLending), remoteMemory: true, size: 8},
-	write:          {family: throughput, drive: driveWrite, serve: accepting(answerLending), remoteMemory: true},
-	pingUnderWrite: {family: latency, drive: drivePingUnderWrite, serve: accepting(answerLending), remoteMemory: true},
-	idle:           {family: quiet, drive: driveIdle, serve: accepting(answerEcho), size: 1},
-	closed:         {family: quiet, drive: driveClosed, serve: accepting(answerEcho), size: 64},
+	pingPong:         {family: latency, drive: connected(drivePingPong), serve: accepting(answerEcho)},
+	stream:           {family: throughput, drive: connected(driveStream), serve: accepting(answerStream)},
+	copying:          {family: throughput, drive: connected(driveCopy), serve: accepting(answerCopy)},
+	echo:             {family: requests, drive: requesting(echoClient), serve: accepting(answerEcho), size: 64},
+	httpGet:          {family: requests, drive: requesting(httpClient), serve: serveHTTP, size: 1 << 10},
+	grpcCall:         {family: requests, drive: requesting(grpcClient), serve: serveGRPC, size: 64},
+	dial:             {family: requests, drive: requesting(dialClient), serve: accepting(answerEcho), size: 64},
+	firstDial:        {family: requests, drive: driveFirstDials, serve: accepting(answerWithListeners), size: 64},
+	echoUnderStreams: {family: requests, drive: driveEchoUnderStreams, serve: accepting(answerEchoOrStream), size: 64},
+	read:             {family: latency, drive: driveRead, serve: accepting(answerLending), remoteMemory: true},
+	fetchAdd:         {family: latency, drive: driveFetchAdd, serve: accepting(answerLending), remoteMemory: true, size: 8},
+	write:            {family: throughput, drive: driveWrite, serve: accepting(answerLending), remoteMemory: true},
+	pingUnderWrite:   {family: latency, drive: drivePingUnderWrite, serve: accepting(answerLending), remoteMemory: true},
+	idle:             {family: quiet, drive: driveIdle, serve: accepting(answerEcho), size: 1},
+	closed:           {family: quiet, drive: driveClosed, serve: accepting(answerEcho), size: 64},
 }
 
 // A work is what every contender is given to do.
@@ -110,8 +114,8 @@ func (w work) check() error {
 	if w.Length <= 0 || min(w.Rate, w.Pairs, w.Busy) < 0 {
 		return fmt.Errorf("%v: the time, the rate and the numbers of processes must be positive", w)
 	}
-	if w.Rate > 0 && p.family != requests {
-		return fmt.Errorf("%v: only requests can be paced", w)
+	if w.Rate > 0 && (p.family != requests || w.Kind == firstDial) {
+		return fmt.Errorf("%v: only repeated requests can be paced", w)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@
 package floor
 
 import (
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -10,33 +11,61 @@ import (
 	"time"
 )
 
+// A state is how far a connection has got.
+type state int
+
+const (
+	dialing state = iota
+	established
+	closedByPeer
+)
+
 // A conn is one connection. The poller appends to its buffer, and Read takes from it.
 type conn struct {
-	index int // in the tables of connections
+	number uint32 // the dialer chooses it, and each message carries it
 
 	mu      sync.Mutex // guards the fields below
 	changed sync.Cond
+	state   state
 	unread  []byte
 	expired bool // the read deadline has passed
 }
 
-func newConn(index int) *conn {
-	c := &conn{index: index}
+func newConn(number uint32, s state) *conn {
+	c := &conn{number: number, state: s}
 	c.changed.L = &c.mu
 	return c
 }
 
-func (c *conn) deliver(p []byte) {
+func (c *conn) deliver(k kind, p []byte) {
 	c.mu.Lock()
-	c.unread = append(c.unread, p...)
+	switch k {
+	case kindAccept:
+		c.state = established
+	case kindClose:
+		c.state = closedByPeer
+	default:
+		c.unread = append(c.unread, p...)
+	}
 	c.mu.Unlock()
 	c.changed.Signal()
+}
+
+func (c *conn) awaitAccept() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.state == dialing {
+		c.changed.Wait()
+	}
 }
 
 func (c *conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.unread) == 0 {
+		if c.state == closedByPeer {
+			return 0, io.EOF
+		}
 		if c.expired {
 			return 0, os.ErrDeadlineExceeded
 		}
@@ -51,8 +80,15 @@ func (c *conn) Write(p []byte) (int, error) {
 	if len(p) > MaxWrite {
 		return 0, syscall.EMSGSIZE
 	}
-	send(c.index, p)
+	send(c.number, kindData, p)
 	return len(p), nil
+}
+
+// Close tells the peer, and does not end a Read at this end.
+func (c *conn) Close() error {
+	send(c.number, kindClose, nil)
+	entry(c.number).CompareAndSwap(c, nil)
+	return nil
 }
 
 // SetReadDeadline takes any deadline as past. net/http's server sets only such deadlines, to cancel a Read.
@@ -66,6 +102,5 @@ func (c *conn) SetReadDeadline(t time.Time) error {
 
 func (c *conn) SetDeadline(t time.Time) error  { return c.SetReadDeadline(t) }
 func (*conn) SetWriteDeadline(time.Time) error { return nil }
-func (*conn) Close() error                     { return nil }
 func (*conn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
 func (*conn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }

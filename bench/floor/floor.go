@@ -1,13 +1,13 @@
 //go:build floor
 
-// Package floor shows the least that a net.Conn over RDMA can cost in Go. A
-// process has one completion queue, on which the device reports the messages of
-// all connections, and one goroutine that polls it.
+// Package floor shows the least that a net.Conn over RDMA can cost in Go. All the
+// connections of a process share one queue pair, one goroutine polls for their
+// messages, and each Write posts a message of its own.
 //
-// It is a yardstick for the benchmarks and nothing more. It has no flow control,
-// no closing and no real deadlines, it frees nothing, and it ends the process on
-// an error of the device. A process may either listen once or dial, and each
-// message must be answered before the next is sent.
+// It is a yardstick for the benchmarks and nothing more. It has no flow control
+// and no real deadlines, it frees nothing, and it ends the process on an error of
+// the device. A process may either listen once, for one other process, or dial one
+// address. On each connection, a message must be answered before the next is sent.
 package floor
 
 /*
@@ -21,7 +21,7 @@ package floor
 import "C"
 
 import (
-	"errors"
+	"encoding/binary"
 	"log"
 	"net"
 	"os"
@@ -33,48 +33,77 @@ import (
 )
 
 const (
-	// MaxConns is how many connections a process can make in its life.
-	MaxConns = C.MAX_CONNS
+	// MaxConns is how many connections may be open at once. Each can have two messages
+	// on their way: the close of the connection before it, and its own.
+	MaxConns = C.DEPTH / 2
 
 	// MaxWrite is the most bytes that one Write takes.
-	MaxWrite = C.SLOT_BYTES
+	MaxWrite = C.SLOT_BYTES - headerSize
+
+	// A message begins with its connection's number, in 4 bytes, and its kind, in 2.
+	headerSize = 6
 
 	// spinTime is how long the poller polls an empty queue before it sleeps.
 	spinTime = 20 * time.Microsecond
 )
 
-var (
-	conns       [MaxConns]atomic.Pointer[conn]
-	startPoller = sync.OnceFunc(func() { go poll() })
+// A kind says what a message means.
+type kind uint16
 
-	connecting sync.Mutex // guards connCount, and lets one connection be made at a time
-	connCount  int
+const (
+	kindData kind = iota
+	kindDial
+	kindAccept
+	kindClose
 )
 
-// Dial connects to a host and port.
+var (
+	conns      [1 << 16]atomic.Pointer[conn] // the open ones, each at its number modulo the length
+	lastNumber atomic.Uint32
+	backlog    = make(chan *conn, MaxConns)
+	firstDial  sync.Once
+
+	sending  sync.Mutex // guards outgoing and the send queue
+	outgoing []byte
+)
+
+func entry(number uint32) *atomic.Pointer[conn] { return &conns[number%uint32(len(conns))] }
+
+// Dial connects to a host and port. The first call makes the queue pair, and a later one takes one round trip.
 func Dial(address string) (net.Conn, error) {
-	host, port, err := splitForC(address)
+	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	return connect(func(index C.int) { C.floor_dial(index, host, port) })
+	firstDial.Do(func() {
+		C.floor_dial(cString(host), cString(port))
+		go poll()
+	})
+	c := newConn(lastNumber.Add(1), dialing)
+	for !entry(c.number).CompareAndSwap(nil, c) {
+		c.number = lastNumber.Add(1)
+	}
+	send(c.number, kindDial, nil)
+	c.awaitAccept()
+	return c, nil
 }
 
 // Listen listens on a host and port.
 func Listen(address string) (net.Listener, error) {
-	host, port, err := splitForC(address)
+	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	return listener{int(C.floor_listen(host, port))}, nil
+	l := listener{int(C.floor_listen(cString(host), cString(port)))}
+	go func() {
+		C.floor_accept()
+		poll()
+	}()
+	return l, nil
 }
 
-// splitForC returns the parts of an address as C strings in Go's memory.
-func splitForC(address string) (host, port *C.char, err error) {
-	terminate := func(s string) *C.char { return (*C.char)(unsafe.Pointer(&append([]byte(s), 0)[0])) }
-	h, p, err := net.SplitHostPort(address)
-	return terminate(h), terminate(p), err
-}
+// cString returns s as a C string in Go's memory.
+func cString(s string) *C.char { return (*C.char)(unsafe.Pointer(&append([]byte(s), 0)[0])) }
 
 type listener struct{ port int }
 
@@ -82,32 +111,32 @@ func (l listener) Addr() net.Addr { return &net.TCPAddr{Port: l.port} }
 func (listener) Close() error     { return nil }
 
 func (listener) Accept() (net.Conn, error) {
-	c, err := connect(func(index C.int) { C.floor_accept(index) })
-	if errors.Is(err, errFull) {
-		select {} // the server must go on with the connections that it has
-	}
-	return c, err
-}
-
-var errFull = errors.New("floor: too many connections")
-
-// connect enters a connection in the table before establish makes it, since a message may arrive at once.
-func connect(establish func(index C.int)) (net.Conn, error) {
-	connecting.Lock()
-	defer connecting.Unlock()
-	if connCount == MaxConns {
-		return nil, errFull
-	}
-	c := newConn(connCount)
-	conns[connCount].Store(c)
-	establish(C.int(connCount))
-	connCount++
-	startPoller()
+	c := <-backlog
+	send(c.number, kindAccept, nil)
 	return c, nil
 }
 
-func send(index int, p []byte) {
-	C.floor_send(C.int(index), unsafe.Pointer(unsafe.SliceData(p)), C.int(len(p)))
+func send(number uint32, k kind, p []byte) {
+	sending.Lock()
+	defer sending.Unlock()
+	outgoing = binary.LittleEndian.AppendUint32(outgoing[:0], number)
+	outgoing = binary.LittleEndian.AppendUint16(outgoing, uint16(k))
+	outgoing = append(outgoing, p...)
+	first := unsafe.Pointer(&outgoing[0])
+	C.floor_send(first, C.int(len(outgoing)))
+}
+
+func receive(message []byte) {
+	number, k := binary.LittleEndian.Uint32(message), kind(binary.LittleEndian.Uint16(message[4:]))
+	if k == kindDial {
+		c := newConn(number, established)
+		entry(number).Store(c)
+		backlog <- c
+		return
+	}
+	if c := entry(number).Load(); c != nil && c.number == number {
+		c.deliver(k, message[headerSize:])
+	}
 }
 
 // poll hands each message to its connection, and yields to other goroutines
@@ -118,13 +147,13 @@ func poll() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	slots := unsafe.Slice((*[C.SLOT_BYTES]byte)(unsafe.Pointer(C.floor_slots())), MaxConns*C.SLOTS_PER_CONN)
+	slots := unsafe.Slice((*[C.SLOT_BYTES]byte)(unsafe.Pointer(C.floor_slots())), C.DEPTH)
 	var arrivals [C.BATCH]C.struct_arrival
 	var n, arm C.int
 	for lastArrival := time.Now(); ; {
 		n = C.floor_poll(&arrivals[0], n, arm)
 		for _, a := range arrivals[:n] {
-			conns[a.slot/C.SLOTS_PER_CONN].Load().deliver(slots[a.slot][:a.length])
+			receive(slots[a.slot][:a.length])
 		}
 		switch {
 		case n > 0:

@@ -11,7 +11,6 @@
 #include <string.h>
 
 enum {
-	SEND_QUEUE = 64,
 	SIGNAL_EVERY = 16,  // only one send in this many makes a completion, which frees the send queue up to it
 	MAX_INLINE = 256,   // a message up to this size is copied into the request, which saves the device a read
 	RETRY_FOREVER = 7,  // the sender retries without limit while the receiver has no free slot
@@ -24,11 +23,11 @@ enum {
 
 static struct rdma_event_channel *events;  // reports the steps of connecting
 static struct ibv_comp_channel *channel;   // becomes readable on an interrupt
-static struct ibv_cq *cq;                  // the completion queue of all connections
+static struct ibv_cq *cq;                  // the completion queue
 static char *slots;
 static struct ibv_mr *mr;                  // the registration that lets the device reach the slots
-static struct ibv_qp *qps[MAX_CONNS];      // each connection's send and receive queues
-static unsigned sends[MAX_CONNS];
+static struct ibv_qp *qp;                  // the send and receive queues of all connections
+static unsigned sends;
 
 static void require(int ok, const char *what) {
 	if (!ok) {
@@ -41,14 +40,14 @@ char *floor_slots(void) { return slots; }
 
 int floor_channel_fd(void) { return channel->fd; }
 
-// open_device makes what all connections share.
+// open_device makes what the queue pair needs.
 static void open_device(struct ibv_context *device) {
 	channel = ibv_create_comp_channel(device);
 	require(channel && fcntl(channel->fd, F_SETFL, O_NONBLOCK) == 0, "make a completion channel");
-	cq = ibv_create_cq(device, 2 * MAX_CONNS * SLOTS_PER_CONN, NULL, channel, 0);
+	cq = ibv_create_cq(device, 4 * DEPTH, NULL, channel, 0);
 	require(cq != NULL, "make a completion queue");
 
-	size_t bytes = MAX_CONNS * SLOTS_PER_CONN * SLOT_BYTES;
+	size_t bytes = 2 * DEPTH * SLOT_BYTES;
 	struct ibv_pd *domain = ibv_alloc_pd(device);
 	slots = aligned_alloc(4096, bytes);
 	require(domain && slots, "allocate the slots");
@@ -59,25 +58,24 @@ static void open_device(struct ibv_context *device) {
 static void post_receive(int slot) {
 	struct ibv_sge buffer = {.addr = (uintptr_t)slots + slot * SLOT_BYTES, .length = SLOT_BYTES, .lkey = mr->lkey};
 	struct ibv_recv_wr request = {.wr_id = slot, .sg_list = &buffer, .num_sge = 1}, *refused;
-	require(ibv_post_recv(qps[slot / SLOTS_PER_CONN], &request, &refused) == 0, "post a receive");
+	require(ibv_post_recv(qp, &request, &refused) == 0, "post a receive");
 }
 
-static void make_queues(struct rdma_cm_id *id, int conn) {
-	if (!cq)
-		open_device(id->verbs);
+static void make_queue_pair(struct rdma_cm_id *id) {
+	open_device(id->verbs);
 	struct ibv_qp_init_attr attr = {
 		.send_cq = cq,
 		.recv_cq = cq,
 		.qp_type = IBV_QPT_RC,
-		.cap = {.max_send_wr = SEND_QUEUE, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = MAX_INLINE},
+		.cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = MAX_INLINE},
 	};
 	require(rdma_create_qp(id, mr->pd, &attr) == 0, "make a queue pair");
-	qps[conn] = id->qp;
+	qp = id->qp;
 	for (int i = 0; i < DEPTH; i++)
-		post_receive(conn * SLOTS_PER_CONN + i);
+		post_receive(i);
 }
 
-// next_event waits for the next step of any connection, and returns its type and its ID.
+// next_event waits for the next step of connecting, and returns its type and its ID.
 static enum rdma_cm_event_type next_event(struct rdma_cm_id **id) {
 	struct rdma_cm_event *event;
 	while (rdma_get_cm_event(events, &event))
@@ -95,8 +93,7 @@ static void dial_step(int status, enum rdma_cm_event_type success, const char *w
 }
 
 static struct rdma_cm_id *new_id(void) {
-	if (!events)
-		events = rdma_create_event_channel();
+	events = rdma_create_event_channel();
 	struct rdma_cm_id *id;
 	require(events && rdma_create_id(events, &id, NULL, RDMA_PS_TCP) == 0, "open rdma_cm");
 	return id;
@@ -116,38 +113,38 @@ int floor_listen(const char *host, const char *port) {
 	return ntohs(rdma_get_src_port(id));
 }
 
-void floor_accept(int conn) {
+void floor_accept(void) {
 	struct rdma_cm_id *id;
 	while (next_event(&id) != RDMA_CM_EVENT_CONNECT_REQUEST)
 		continue;
-	make_queues(id, conn);
+	make_queue_pair(id);
 	require(rdma_accept(id, &(struct rdma_conn_param){.rnr_retry_count = RETRY_FOREVER}) == 0, "accept");
 }
 
-void floor_dial(int conn, const char *host, const char *port) {
+void floor_dial(const char *host, const char *port) {
 	struct rdma_cm_id *id = new_id();
 	struct addrinfo *address = resolve(host, port);
 	dial_step(rdma_resolve_addr(id, NULL, address->ai_addr, RESOLVE_MS), RDMA_CM_EVENT_ADDR_RESOLVED, "find a device");
 	freeaddrinfo(address);
 	dial_step(rdma_resolve_route(id, RESOLVE_MS), RDMA_CM_EVENT_ROUTE_RESOLVED, "find a route");
-	make_queues(id, conn);
+	make_queue_pair(id);
 	struct rdma_conn_param param = {.rnr_retry_count = RETRY_FOREVER};
 	dial_step(rdma_connect(id, &param), RDMA_CM_EVENT_ESTABLISHED, "connect");
 }
 
 // floor_send uses the send slots in turn, without a check that the next one is
-// free. That is safe only while each message is answered before the next is sent.
-void floor_send(int conn, const void *bytes, int length) {
-	unsigned n = ++sends[conn];
-	char *slot = slots + (conn * SLOTS_PER_CONN + DEPTH + n % DEPTH) * SLOT_BYTES;
-	memcpy(slot, bytes, length);
-	struct ibv_sge buffer = {.addr = (uintptr_t)slot, .length = length, .lkey = mr->lkey};
+// free. That is safe only while fewer than DEPTH messages are on their way.
+void floor_send(const void *bytes, int length) {
+	unsigned n = ++sends;
+	if (length > MAX_INLINE)
+		bytes = memcpy(slots + (DEPTH + n % DEPTH) * SLOT_BYTES, bytes, length);
+	struct ibv_sge buffer = {.addr = (uintptr_t)bytes, .length = length, .lkey = mr->lkey};
 	struct ibv_send_wr request = {.wr_id = SEND_ID, .sg_list = &buffer, .num_sge = 1, .opcode = IBV_WR_SEND}, *refused;
 	if (n % SIGNAL_EVERY == 0)
 		request.send_flags |= IBV_SEND_SIGNALED;
 	if (length <= MAX_INLINE)
 		request.send_flags |= IBV_SEND_INLINE;
-	require(ibv_post_send(qps[conn], &request, &refused) == 0, "post a send");
+	require(ibv_post_send(qp, &request, &refused) == 0, "post a send");
 }
 
 int floor_poll(struct arrival *arrivals, int previous, int arm) {
