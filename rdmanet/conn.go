@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/policy"
 )
 
@@ -17,8 +16,7 @@ import (
 // say otherwise. Its addresses are [*net.TCPAddr], and its errors, but for
 // io.EOF, are [*net.OpError].
 type Conn struct {
-	s             policy.Stream
-	local, remote *net.TCPAddr
+	s policy.Stream
 }
 
 var _ interface {
@@ -36,10 +34,9 @@ func netConn(result policy.Conn, err error) (net.Conn, error) {
 		return result.Socket.(net.Conn), nil
 	}
 	c := &Conn{s: result.Stream}
-	c.local, c.remote = c.s.Addrs()
 	// As with a socket, a connection that nothing refers to is closed. Every
 	// method uses c after its work, in wrap, which keeps c alive until then.
-	runtime.AddCleanup(c, (*engine.Conn).Abandon, c.s.Conn)
+	runtime.AddCleanup(c, policy.Stream.Abandon, c.s)
 	return c, nil
 }
 
@@ -55,7 +52,7 @@ func (c *Conn) wrapFailure(op string, err error) error {
 	if err == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
 		return err
 	}
-	return policy.OpError(op, c.s.Network, c.local, c.remote, err)
+	return policy.OpError(op, c.s.Network, c.s.LocalAddr(), c.s.RemoteAddr(), err)
 }
 
 // Read reads from the stream. io.EOF means that the peer closed and that every
@@ -122,10 +119,10 @@ func (c *Conn) Shutdown(ctx context.Context) error { return c.wrap("shutdown", c
 func (c *Conn) SetLinger(sec int) error { return c.wrap("set", c.s.SetLinger(sec)) }
 
 // LocalAddr returns this end's address, which the caller must not modify.
-func (c *Conn) LocalAddr() net.Addr { return c.local }
+func (c *Conn) LocalAddr() net.Addr { return c.s.LocalAddr() }
 
 // RemoteAddr returns the peer's address, which the caller must not modify.
-func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+func (c *Conn) RemoteAddr() net.Addr { return c.s.RemoteAddr() }
 
 // SetDeadline implements [net.Conn].
 func (c *Conn) SetDeadline(t time.Time) error { return c.wrap("set", c.s.SetDeadline(t)) }

@@ -2,17 +2,23 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/os/cmlist"
+	"github.com/rdmanet/rdmanet/internal/status"
 )
+
+// askTimeout bounds the wait for all processes, however many do not answer.
+const askTimeout = 10 * time.Second
 
 // A connectionReport is one line of rdmacat connections.
 type connectionReport struct {
@@ -22,6 +28,12 @@ type connectionReport struct {
 	Device string         `json:"device"`
 	Port   uint32         `json:"port,omitzero"`
 	owner
+
+	// Only the process knows these.
+	Network string `json:"network,omitzero"`
+	Trunk   uint64 `json:"trunk,omitzero"`
+	Stream  uint64 `json:"stream,omitzero"`
+	Queued  int    `json:"queued,omitzero"`
 }
 
 // An owner is the process, or the module of the kernel, that has a connection.
@@ -31,49 +43,36 @@ type owner struct {
 	Kernel  bool   `json:"kernel,omitzero"`
 }
 
-func runConnections(o *options) error {
-	ids, err := cmlist.Read()
-	if err != nil {
-		return fmt.Errorf("%w; connections over soft and tcp are TCP sockets, which ss -tp lists", err)
+// describe names o in a sentence.
+func (o owner) describe() string {
+	if o.PID == 0 {
+		return "a process"
 	}
-	reports := reportConnections(ids)
+	return fmt.Sprintf("process %d (%s)", o.PID, cmp.Or(o.Process, "unknown"))
+}
+
+func runConnections(o *options) error {
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	replies, askErr := status.Collect(ctx)
+	ids, err := cmlist.Read()
+	switch {
+	case err != nil && (askErr != nil || !errors.Is(err, cmlist.ErrNoList)):
+		return fmt.Errorf("%w; connections over soft and tcp are TCP sockets, which ss -tp lists", err)
+	case askErr != nil:
+		fmt.Fprintf(os.Stderr, "rdmacat: no streams are listed: %v\n", askErr)
+	}
+	for _, r := range replies {
+		if r.Err != nil {
+			fmt.Fprintf(os.Stderr, "rdmacat: the streams of %v are not listed: %v\n", ownerOf(r.PID).describe(), r.Err)
+		}
+	}
+	reports := reportConnections(ids, replies)
 	if o.json {
 		return printJSON(reports)
 	}
 	_, err = fmt.Fprint(stdout, formatConnections(reports))
 	return err
-}
-
-// reportConnections names the owners of ids, and puts listeners first.
-func reportConnections(ids []cmlist.ID) []connectionReport {
-	reports := []connectionReport{} // so that JSON has [] for none
-	owners := make(map[int]owner)
-	for _, id := range ids {
-		// These neither listen nor connect. rdmanet has one, to hold its device open.
-		if id.State == cmlist.Idle || id.State == cmlist.Bound {
-			continue
-		}
-		who, known := owners[id.Thread]
-		if id.Module != "" {
-			who = owner{Process: id.Module, Kernel: true}
-		} else if !known {
-			who = ownerOf(id.Thread)
-			owners[id.Thread] = who
-		}
-		reports = append(reports, connectionReport{id.State.String(), id.Local, id.Peer, id.Device, id.Port, who})
-	}
-	slices.SortFunc(reports, func(a, b connectionReport) int {
-		return cmp.Or(
-			cmp.Compare(a.rank(), b.rank()), a.Local.Compare(b.Local), a.Peer.Compare(b.Peer), cmp.Compare(a.Device, b.Device))
-	})
-	return reports
-}
-
-func (r connectionReport) rank() int {
-	if r.State == cmlist.Listening.String() {
-		return 0
-	}
-	return 1
 }
 
 var threadGroup = regexp.MustCompile(`(?m)^Tgid:\s*(\d+)$`)
@@ -82,8 +81,8 @@ var threadGroup = regexp.MustCompile(`(?m)^Tgid:\s*(\d+)$`)
 // ID, which in a Go program is seldom the one whose number ps and kill know. If /proc
 // hides the thread, its number is all that there is.
 func ownerOf(thread int) owner {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
-	match := threadGroup.FindSubmatch(status)
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
+	match := threadGroup.FindSubmatch(text)
 	if match == nil {
 		return owner{PID: thread}
 	}
@@ -96,28 +95,31 @@ func formatConnections(reports []connectionReport) string {
 	if len(reports) == 0 {
 		return "No RDMA connection or listener.\n"
 	}
-	endpoint := func(a netip.AddrPort) string {
-		if !a.IsValid() {
-			return "-"
-		}
-		return a.String()
-	}
 	var b strings.Builder
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "STATE\tLOCAL\tPEER\tDEVICE\tPID\tPROCESS")
+	fmt.Fprintln(table, "STATE\tLOCAL\tPEER\tDEVICE\tPID\tPROCESS\tNETWORK\tTRUNK\tSTREAM\tQUEUED")
 	for _, r := range reports {
-		device, pid, process := printable(r.Device), "-", cmp.Or(r.Process, "-")
+		device, process := printable(r.Device), r.Process
 		if r.Port != 0 {
 			device += fmt.Sprintf("/%d", r.Port)
-		}
-		if r.PID != 0 {
-			pid = strconv.Itoa(r.PID)
 		}
 		if r.Kernel {
 			process = "[" + process + "]"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", r.State, endpoint(r.Local), endpoint(r.Peer), device, pid, process)
+		fmt.Fprintln(table, strings.Join([]string{
+			cell(r.State), cell(r.Local), cell(r.Peer), cell(device), cell(r.PID), cell(process),
+			cell(r.Network), cell(r.Trunk), cell(r.Stream), cell(r.Queued),
+		}, "\t"))
 	}
 	table.Flush()
 	return b.String()
+}
+
+// cell returns a value as the table shows it, which is a dash if it is zero.
+func cell[T comparable](value T) string {
+	var zero T
+	if value == zero {
+		return "-"
+	}
+	return fmt.Sprint(value)
 }

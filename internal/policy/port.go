@@ -63,13 +63,19 @@ func (lc *ListenConfig) openPort(t target, addr netip.AddrPort) (*enginePort, er
 		return nil, err
 	}
 	lc.logger().Info("listening", zap.String("network", t.network), zap.Stringer("local", l.Addr()))
+	statusServer.Hold()
 	return &enginePort{Listener: l}, nil
+}
+
+func (p *enginePort) close() error {
+	defer statusServer.Release()
+	return p.Close()
 }
 
 // release closes p, unless another listener uses it.
 func (p *enginePort) release() error {
 	if p.key == (portKey{}) {
-		return p.Close()
+		return p.close()
 	}
 	reusable.mu.Lock()
 	defer reusable.mu.Unlock()
@@ -77,5 +83,5 @@ func (p *enginePort) release() error {
 		return nil
 	}
 	delete(reusable.ports, p.key)
-	return p.Close()
+	return p.close()
 }

@@ -63,7 +63,7 @@ func (c *conn) establish(result policy.Conn, err error) {
 	case err != nil:
 	case result.IsStream():
 		c.stream, c.network = result.Stream, result.Stream.Network
-		c.local, c.remote = result.Stream.Addrs()
+		c.local, c.remote = result.Stream.LocalAddr(), result.Stream.RemoteAddr()
 		if info := result.Stream.Info(); !info.Soft {
 			c.device = info.Device
 		}
