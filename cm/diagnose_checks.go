@@ -21,7 +21,7 @@ const (
 
 	useSoft = "use soft:// at both ends, which needs no RDMA device"
 
-	// ampleLockLimit is Linux's default, and holds over a hundred connections.
+	// ampleLockLimit is Linux's default, and holds over a hundred trunks.
 	ampleLockLimit = 8 << 20
 )
 
@@ -325,8 +325,8 @@ func (e *exam) checkMemlock() *finding {
 		return passed("locked memory is not limited")
 	}
 	const command = "prlimit --memlock=unlimited --pid $$"
-	each, first := connectionBytes(e.usable)
-	detail := fmt.Sprintf("RLIMIT_MEMLOCK is %s, and each connection needs %s", memlock.Size(limit), memlock.Size(each))
+	each, first := trunkBytes(e.usable)
+	detail := fmt.Sprintf("RLIMIT_MEMLOCK is %s, and each trunk needs %s", memlock.Size(limit), memlock.Size(each))
 	if each > fabric.RingSize {
 		detail += " with its queues"
 	}
@@ -337,22 +337,21 @@ func (e *exam) checkMemlock() *finding {
 		}
 		return failed("too little locked memory: "+detail, memlock.Remedy, command)
 	case limit < ampleLockLimit:
-		return warning(detail, "few connections fit, and they cannot grow to full speed: "+memlock.Remedy, command)
+		return warning(detail, "few trunks fit, and they cannot grow to full speed: "+memlock.Remedy, command)
 	}
 	return passed(fmt.Sprintf("%s; busy ones together grow into %s", detail, memlock.Size(limit/8*3)))
 }
 
-// connectionBytes returns what each idle connection pins, and the least that a
+// trunkBytes returns what each idle trunk pins, and the least that a
 // single one needs, on the one of devices that needs least.
-func connectionBytes(devices []Device) (each, first int64) {
-	const depth = fabric.UsualDepth
+func trunkBytes(devices []Device) (each, first int64) {
 	for i, d := range devices {
-		need := d.driver.FirstConnectionBytes(depth, depth)
+		need := d.driver.FirstConnectionBytes(fabric.SendDepth, fabric.RecvDepth)
 		if d.driver == ibverbs.OtherDriver {
 			need = 0 // an estimate is no reason to refuse to try
 		}
 		if i == 0 || need < first {
-			each, first = d.driver.ConnectionBytes(depth, depth), need
+			each, first = d.driver.ConnectionBytes(fabric.SendDepth, fabric.RecvDepth), need
 		}
 	}
 	return fabric.RingSize + each, fabric.RingSize + first

@@ -89,7 +89,7 @@ func TestEachFaultHasItsOwnDiagnosis(t *testing.T) {
 		{"addresses", "no IP address on RDMA port dev0/1", "interface net0", func(f *fakeHost) { f.port().Addrs = nil }},
 		{"addresses", "no IP address", "IPoIB", func(f *fakeHost) { *f.port() = Port{Transport: transportInfiniBand, Active: true} }},
 		{"addresses", "no IP address", "network namespace", func(f *fakeHost) { f.port().Addrs, f.port().Interfaces = nil, nil }},
-		{"memlock", "is 16 KiB, and each connection needs 44 KiB;", "ulimit -l", func(f *fakeHost) { f.lockLimit = 16 << 10 }},
+		{"memlock", "is 16 KiB, and each trunk needs 36 KiB;", "ulimit -l", func(f *fakeHost) { f.lockLimit = 16 << 10 }},
 		{"memlock", "with its queues, and the first", "ulimit -l", func(f *fakeHost) { f.lockLimit, f.devices[0].driver = 64<<10, ibverbs.MLX5 }},
 		{"devices", "node GUID of dev0 is zero", "virtual function", func(f *fakeHost) { f.devices[0].zeroGUID = true }},
 	} {

@@ -107,6 +107,28 @@ func TestResetComesAfterTheBytesThatArrived(t *testing.T) {
 	})
 }
 
+func TestWriteReportsAResetOnceAndNotBehindEOF(t *testing.T) {
+	firstError := func(c net.Conn) (err error) {
+		for err == nil {
+			_, err = c.Write([]byte{1})
+		}
+		return err
+	}
+	likeUnixTCP(t, func(t *testing.T, tr transport) {
+		for _, want := range []error{syscall.ECONNRESET, syscall.EPIPE} {
+			a, b := tr.pair(t)
+			if errors.Is(want, syscall.EPIPE) {
+				must(t, a.(halfCloser).CloseWrite())
+				expectEOF(t, b)
+			}
+			must(t, a.(halfCloser).SetLinger(0))
+			must(t, a.Close())
+			wantOpError(t, firstError(b), "write", want)
+			wantOpError(t, firstError(b), "write", syscall.EPIPE)
+		}
+	})
+}
+
 func TestWriteAfterThePeerClosed(t *testing.T) {
 	onOurs(t, func(t *testing.T, tr transport) {
 		a, b := tr.pair(t)

@@ -217,7 +217,7 @@ func writeThroughFault(c *rdmanet.Conn, size int, faultFirst bool) error {
 	}
 	data := pattern(size)
 	_, err = c.Write(data[:size-100])
-	for i := size - 100; i < size && err == nil; i++ { // the last few are held back to share a frame
+	for i := size - 100; i < size && err == nil; i++ {
 		_, err = c.Write(data[i : i+1])
 	}
 	if err == nil {

@@ -19,9 +19,8 @@ func Listen(network, address string) (net.Listener, error) {
 
 // A ListenConfig holds options for listening. The zero value works.
 type ListenConfig struct {
-	// Backlog is how many connections may wait for Accept before more are
-	// refused. Each pins as much memory as an idle connection. Zero means 1024, and
-	// the most is 65536. It does not apply to TCP.
+	// Backlog is how many connections may wait for Accept. As on TCP, a dial beyond that
+	// waits for a place. Zero means 1024, and the most is 65536. It does not apply to TCP.
 	Backlog int
 
 	Config

@@ -10,13 +10,10 @@ import (
 	"os"
 	"runtime"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
 	"golang.org/x/net/nettest"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
@@ -83,28 +80,31 @@ func TestListenAgainBesideOldConnections(t *testing.T) {
 	})
 }
 
-func TestBacklog(t *testing.T) {
+func TestDialToAFullBacklogWaits(t *testing.T) {
 	onOurs(t, func(t *testing.T, tr transport) {
-		core, logs := observer.New(zap.WarnLevel)
-		ln := tr.listen(t, rdmanet.ListenConfig{Backlog: 3, Config: rdmanet.Config{Logger: zap.New(core)}})
-		for range 3 {
-			dial(t, rdmanet.Dialer{}, tr.network, ln.Addr().String())
-		}
-		before := rdmanet.ReadMetrics()
-		for range 20 {
-			_, err := rdmanet.DialTimeout(tr.network, ln.Addr().String(), patience)
-			if wantOpError(t, err, "dial", syscall.ECONNREFUSED); !strings.Contains(err.Error(), "backlog") {
-				t.Fatalf("%v does not name the cause", err)
+		for _, d := range []rdmanet.Dialer{{}, {Config: rdmanet.Config{DisableSharing: true}}} {
+			ln := tr.listen(t, rdmanet.ListenConfig{Backlog: 3})
+			for range 3 {
+				write(t, dial(t, d, tr.network, ln.Addr().String()), []byte("early"))
 			}
+			d.Timeout = 50 * time.Millisecond
+			_, err := d.Dial(tr.network, ln.Addr().String())
+			wantOpError(t, err, "dial", context.DeadlineExceeded)
+
+			d.Timeout = patience
+			var late net.Conn
+			dialLate := func() (err error) { late, err = d.Dial(tr.network, ln.Addr().String()); return err }
+			wait := start(t, dialLate)
+			letBlock()
+			expect(t, accept(t, ln), []byte("early"))
+			err = wait()
+			write(t, keep(t, late, err), []byte("late"))
+
+			wait = start(t, dialLate)
+			letBlock()
+			must(t, ln.Close())
+			wantOpError(t, wait(), "dial", syscall.ECONNREFUSED)
 		}
-		eventually(t, func() error {
-			if m := rdmanet.ReadMetrics(); m.Open > before.Open || m.Refused < before.Refused+20 || logs.Len() != 20 {
-				return fmt.Errorf("metrics went from %+v to %+v, with %d log entries", before, m, logs.Len())
-			}
-			return nil
-		})
-		accept(t, ln)
-		dial(t, rdmanet.Dialer{}, tr.network, ln.Addr().String())
 	})
 }
 

@@ -39,28 +39,37 @@ func InfoOf(c net.Conn) Info {
 	return Info{}
 }
 
-// Stats counts the work of one connection.
+// Stats counts the work of one connection, and of the trunk that carries it. A trunk is one
+// queue pair, which the connections between a dialing process and a listener share.
 type Stats struct {
+	// These are the connection's own.
 	BytesRead, BytesWritten    uint64 // by the application
-	FramesReceived, FramesSent uint64 // messages on the wire, control frames included
-	BytesSpilled               uint64 // moved out of the ring because no Read came for them
+	FramesReceived, FramesSent uint64 // control frames included; frames that wait may share a message
+	BytesSpilled               uint64 // moved from the ring to the heap because no Read came for them
 	BytesInPlace               uint64 // of BytesWritten, those that WriteRegion sent without a copy
-	Stalls                     uint64 // times that Write waited for the peer's credit
+	Stalls                     uint64 // writes that waited for the peer's credit
 	Parks                      uint64 // times that a call went to sleep
-	DeviceCalls                uint64 // visits to the device; on a card, each is one cgo call
-	Doorbells                  uint64 // those of them that posted to the send queue
-	Completions                uint64 // taken from the completion queue
-	Arms                       uint64 // requests for an interrupt
-	RingBytes                  int    // the present size of the receive ring
+
+	// These are the trunk's, so all its connections report the same.
+	DeviceCalls uint64 // visits to the device; on a card, each is one cgo call
+	Doorbells   uint64 // those of them that posted to the send queue
+	Completions uint64 // taken from the completion queue
+	Arms        uint64 // requests for an interrupt
+	RingBytes   int    // the present size of the receive ring
+
+	Trunk        uint64 // names the trunk within this process, as the log does
+	Stream       uint32 // names the connection within the trunk, at both ends
+	TrunkStreams int    // how many connections the trunk carries now
 }
 
 // Stats returns the connection's counts so far. It works after Close too.
 func (c *Conn) Stats() Stats { return Stats(c.s.Stats()) }
 
-// Metrics describes this process's "rdma", "verbs" and "soft" connections. Open and
-// PinnedBytes are present values, and the others only rise.
+// Metrics describes this process's "rdma", "verbs" and "soft" connections. Open,
+// Trunks and PinnedBytes are present values, and the others only rise.
 type Metrics struct {
-	Open        int64 // connections that hold resources, closed ones that linger included
+	Open        int64 // connections on a trunk, closed ones that linger included
+	Trunks      int64 // queue pairs that carry them, unused ones that linger included
 	PinnedBytes int64 // for RDMA devices: buffers, regions, and the queues of a card
 
 	Dialed   uint64 // connections made by a dial
@@ -71,7 +80,7 @@ type Metrics struct {
 	ProtocolErrors uint64 // connections ended because the peer broke the protocol
 	Failures       uint64 // connections ended by a silent peer or a failed device
 	Unconfirmed    uint64 // calls of Close that could not confirm delivery
-	Stalls         uint64 // times that a Write waited for the peer's credit
+	Stalls         uint64 // writes that waited for the peer's credit
 
 	Fallbacks Fallbacks
 }
@@ -88,7 +97,7 @@ type Fallbacks struct {
 func ReadMetrics() Metrics {
 	m := engine.ReadMetrics()
 	return Metrics{
-		Open: m.Open, PinnedBytes: hca.PinnedBytes(),
+		Open: m.Open, Trunks: m.Trunks, PinnedBytes: hca.PinnedBytes(),
 		Dialed: m.Dialed, Accepted: m.Accepted, Refused: m.Refused,
 		Resets: m.Resets, ProtocolErrors: m.Violations, Failures: m.Failures,
 		Unconfirmed: m.Unconfirmed, Stalls: m.Stalls,

@@ -7,12 +7,12 @@ import (
 
 // This file gives Conn the socket options that programs look for on [*net.TCPConn].
 
-// SetNoDelay changes nothing, and fails only if c is closed. Whatever its argument, a
-// request or a reply leaves at once and no write waits for a timer. Only a long run
-// of small writes that the peer has yet to read is packed into larger messages.
+// SetNoDelay changes nothing, and fails only if c is closed. Whatever its argument, no
+// write is held back.
 func (c *Conn) SetNoDelay(bool) error { return c.wrap("set", c.s.CheckOpen()) }
 
-// SetKeepAlive turns the probes of an idle connection on or off.
+// SetKeepAlive turns the probes of an idle connection on or off. Connections that share
+// a trunk share its probes, which follow the one that would find a silent peer first.
 func (c *Conn) SetKeepAlive(keepalive bool) error { return c.wrap("set", c.s.SetKeepAlive(keepalive)) }
 
 // SetKeepAlivePeriod sets how long the connection is idle before it probes the peer,

@@ -38,7 +38,7 @@ var roles = map[string]func(c *rdmanet.Conn, arg int) error{
 		if _, err := c.Write(data[:size-100]); err != nil {
 			return err
 		}
-		for i := size - 100; i < size; i++ { // the last few are held back to share a frame
+		for i := size - 100; i < size; i++ {
 			if _, err := c.Write(data[i : i+1]); err != nil {
 				return err
 			}

@@ -56,7 +56,7 @@ static pid_t spawn(char *role, char *address) {
 static void post(void *semaphore) { sem_post(semaphore); }
 
 static void test_arguments(void) {
-	char buf[RDMANET_NAME_MAX];
+	static char buf[RDMANET_NAME_MAX]; // read(2) refuses a length that would pass the end of the addresses, as from the stack
 	int conn = dial(echo);
 	EXPECT(rdmanet_dial(NULL, 0), -EFAULT);
 	EXPECT(rdmanet_listen(NULL), -EFAULT);

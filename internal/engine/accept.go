@@ -1,95 +1,209 @@
 package engine
 
 import (
-	"context"
+	"cmp"
 	"errors"
+	"fmt"
+	"net/netip"
 	"syscall"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// This file takes one request from the listener as far as Accept.
+// This file takes a dial as far as Accept, whether it asks for a trunk or for a stream on one.
 
-// openTimeout is how long a dialer has, after the answer to its request, to send Open.
-const openTimeout = 10 * time.Second
+// A request for a trunk that finds the backlog full waits for a place before anything is
+// pinned for it. The dialer's transport would give up in the end, so after requestWait it
+// is told to try again. So is one beyond maxWaitingRequests.
+const (
+	requestWait        = 5 * time.Second
+	maxWaitingRequests = 1024
+)
 
-var errNoOpen = errors.New("the dialer did not finish its handshake in time")
-
-// admit takes a request, which holds a token of the backlog, as far as Accept.
-func (l *Listener) admit(req fabric.Request, hello wire.Hello) {
-	var c *Conn
-	var err error
-	l.engine.accepts.do(func() { c, err = l.accept(req, hello) })
-	if err == nil {
-		err = c.awaitOpen(l.ctx)
-	}
+// handle refuses a request for a trunk, or starts to admit it.
+func (l *Listener) handle(req fabric.Request) {
+	hello, err := wire.ParseHello(req.Data())
 	if err != nil {
-		<-l.backlog
-		if l.ctx.Err() == nil {
-			l.logRefusal(req, err)
+		why := wire.RefusedHello
+		if errors.As(err, new(wire.VersionError)) {
+			why = wire.RefusedVersion
 		}
+		l.refuse(req, why, protocolError("the dialer", err))
 		return
 	}
-	metrics.accepted.Add(1)
-	l.ready <- c
+	err = l.checkAddress(req, hello.Loopback)
+	if err != nil {
+		l.refuse(req, wire.RefusedAddress, err)
+		return
+	}
+	c, admitted := newConn(l.cfg.Logger), make(waitingRequest)
+	hasPlace := l.backlog.enter(&c.ticket, admitted)
+	l.workers.Go(func() {
+		if hasPlace || l.awaitPlace(req, admitted) {
+			l.engine.accepts.do(func() { hasPlace = l.accept(req, hello, c) })
+		}
+		if !hasPlace {
+			l.backlog.leave(&c.ticket)
+		}
+	})
 }
 
-// accept makes a connection for req and answers the dialer.
-func (l *Listener) accept(req fabric.Request, peer wire.Hello) (*Conn, error) {
+// A waitingRequest is closed once the request has a place in the backlog.
+type waitingRequest chan struct{}
+
+func (w waitingRequest) admit() { close(w) }
+
+// awaitPlace reports whether req has been admitted. If not, it has been refused.
+func (l *Listener) awaitPlace(req fabric.Request, admitted waitingRequest) bool {
+	select {
+	case l.requests <- struct{}{}:
+		defer func() { <-l.requests }()
+		select {
+		case <-admitted:
+			return true
+		case <-time.After(requestWait):
+		case <-l.ctx.Done():
+		}
+	default:
+	}
+	req.Reject(wire.RefusedBacklog.Marshal())
+	return false
+}
+
+// checkAddress does the filtering that rdma_cm leaves undone: it treats a
+// loopback address as a wildcard, and believes what a dialer says of itself.
+func (l *Listener) checkAddress(req fabric.Request, loopback netip.Addr) error {
+	local, remote := req.Addrs()
+	bound, dialled := l.Addr().Addr(), cmp.Or(loopback, local.Addr())
+	if (dialled.IsLoopback() || remote.Addr().IsLoopback()) && !req.SameHost() {
+		return errors.New("another host claims a loopback address")
+	}
+	if !fabric.Accepts(bound, l.cfg.V6Only, dialled) {
+		return fmt.Errorf("the request is for %v", dialled)
+	}
+	return nil
+}
+
+func (l *Listener) refuse(req fabric.Request, why wire.Refusal, err error) {
+	local, remote := req.Addrs()
+	req.Reject(why.Marshal())
+	l.logRefusal(local, remote, err)
+}
+
+func (l *Listener) logRefusal(local, remote netip.AddrPort, err error) {
+	if l.ctx.Err() != nil {
+		return
+	}
+	metrics.refused.Add(1)
+	l.engine.warnings.add(l.cfg.Logger, "connection not accepted", func() []zap.Field {
+		return []zap.Field{zap.Stringer("local", local), zap.Stringer("remote", remote), zap.Error(err)}
+	})
+}
+
+// accept makes a trunk for req, and reports whether c has become its first stream.
+func (l *Listener) accept(req fabric.Request, peer wire.Hello, c *Conn) bool {
 	ep, err := req.Open()
 	if err != nil {
 		why := wire.RefusedResources
 		if errors.Is(err, syscall.EMSGSIZE) {
 			why = wire.RefusedMTU
 		}
-		req.Reject(why.Marshal())
-		return nil, err
+		l.refuse(req, why, err)
+		return false
 	}
-	c, err := l.engine.newConn(ep, l.cfg.Config, false)
+	r, err := l.engine.newRunner(ep, l.cfg.Config, l)
 	if err != nil {
-		req.Reject(wire.RefusedResources.Marshal())
+		l.refuse(req, wire.RefusedResources, err)
 		ep.Stop()
 		ep.Close()
-		return nil, err
+		return false
 	}
-	c.mu.Lock()
-	defer c.unlock()
-	hello := c.hello()
-	if err = c.agree(hello, peer); err == nil {
-		_, err = c.handshake(l.ctx, hello)
+	r.mu.Lock()
+	defer r.unlock()
+	hello := r.hello()
+	r.reportLoopback(peer.Loopback)
+	r.ports = l.engine.ports.join(portKey{r.info.Local, r.info.Remote.Addr()})
+	l.trunks.Store(r, nil)
+	err = r.agree(hello, peer)
+	r.adopt(c).port = l.engine.ports.take(r.ports, r.info.Remote.Port())
+	r.trunk.AddFirst(&c.stream, c.port)
+	r.countStream()
+	if err != nil || c.port == 0 {
+		r.unlocked(func() { req.Reject(wire.RefusedResources.Marshal()) })
+		r.fail(cmp.Or(err, errNoPort))
+		return true
 	}
-	if err != nil {
-		c.fail(err)
-		return nil, err
-	}
-	c.reportLoopback(peer.Loopback)
-	return c, nil
+	hello.Port = c.port
+	r.answer(hello)
+	return true
 }
 
-// awaitOpen waits for the dialer's first frame, before which iWARP forbids an
-// acceptor to send.
-func (c *Conn) awaitOpen(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.unlock()
-	if !c.life.opened {
-		c.life.openBy = c.now() + openTimeout
-		c.schedule()
+// answer makes the acceptor's handshake.
+func (r *runner) answer(hello wire.Hello) {
+	_, err := r.handshake(r.listener.ctx, hello)
+	if err != nil {
+		r.fail(err)
+		return
 	}
-	for !c.life.opened {
-		if ctx.Err() != nil {
-			c.fail(context.Cause(ctx))
-		}
-		if c.phase == finished {
-			return c.life.cause
-		}
-		c.awaitChange(ctx)
+	r.info.ReadDepth = r.ep.Info().ReadDepth
+	if r.phase == handshaking {
+		r.phase, r.life.startedAt = awaiting, r.now()
+		r.startIfHeard()
+		r.schedule()
 	}
-	c.life.established = true
-	if c.phase == connecting {
-		c.ep.FirstArrival()
-		c.start()
+	if r.listener.ctx.Err() != nil { // stopAdmitting may have missed this trunk
+		r.retire()
 	}
-	return nil
+}
+
+// requested answers the peer's Open, or has it wait for a place in the backlog.
+func (c *Conn) requested() {
+	c.runner.countStream()
+	hasPlace := c.runner.listener.backlog.enter(&c.ticket, c)
+	if hasPlace {
+		c.answer()
+	}
+}
+
+// admit implements waiter.
+func (c *Conn) admit() {
+	c.runner.mu.Lock()
+	defer c.runner.unlock()
+	if !c.hasEnded() {
+		c.answer()
+	}
+}
+
+func (c *Conn) answer() {
+	c.port = c.runner.engine.ports.take(c.runner.ports, 0)
+	c.stream.Accept(c.port)
+}
+
+// established hands a stream that the dialer has confirmed to Accept.
+func (c *Conn) established() {
+	open := c.inUse() && c.runner.listener.backlog.push(c)
+	if open {
+		metrics.accepted.Add(1)
+	} else {
+		c.end(trunk.Reset)
+	}
+}
+
+// brokenOff is called when a stream has ended that the dialer never confirmed.
+func (c *Conn) brokenOff() {
+	l := c.runner.listener
+	l.backlog.leave(&c.ticket)
+	local, remote := c.addrs()
+	c.end(trunk.Reset)
+	switch outcome, err := c.stream.Outcome(); outcome {
+	case trunk.Failed:
+		l.logRefusal(local, remote, err)
+	case trunk.PeerReset: // a dialer may cancel, which is not worth a warning
+		metrics.refused.Add(1)
+	}
 }

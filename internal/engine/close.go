@@ -8,142 +8,221 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+)
+
+const (
+	// defaultCloseTimeout is how long Close waits without progress.
+	defaultCloseTimeout = time.Second
+
+	// silentCloseTimeout replaces it for a host that has just outlasted a Close. It
+	// lets a host that is back, or another process on it, prove otherwise.
+	silentCloseTimeout = 5 * time.Millisecond
+
+	// firstAckCheck is longer than a running peer takes to answer a probe nearby.
+	firstAckCheck = 2 * time.Millisecond
 )
 
 // ErrUnconfirmed is matched by the error of a Close that does not know whether
 // the peer has all that was written.
 var ErrUnconfirmed = errors.New("delivery is unconfirmed")
 
-// whileInUse runs f under the lock, unless the application has closed c.
-func (c *Conn) whileInUse(f func()) error {
-	c.mu.Lock()
-	defer c.unlock()
-	if !c.closer.inUse() {
-		return net.ErrClosed
-	}
-	f()
-	return nil
+// closer is what a Conn needs for closing.
+type closer struct {
+	linger       time.Duration // as SetLinger was given it
+	closed       bool          // Close has been called, or Shutdown has returned
+	began        time.Duration // when Close did
+	hostSilent   bool          // an earlier Close has given up on the peer's host
+	timedOut     bool
+	droppedWrite int // bytes of the one Write that succeeds after the peer's Close
 }
 
 // SetLinger sets how long Close waits without progress. Zero makes Close a
 // reset, and a negative time restores the default.
 func (c *Conn) SetLinger(d time.Duration) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closer.closed() {
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	if c.closer.closed {
 		return net.ErrClosed
 	}
 	c.closer.linger = min(d, longest)
 	return nil
 }
 
+// end stops the application's use of c, and has the peer told.
+func (c *Conn) end(how trunk.Ending) {
+	r := c.runner
+	if c.inUse() && r.ports != nil && c.port != 0 {
+		r.engine.ports.put(r.ports, c.port)
+	}
+	c.reads.stopTimers()
+	c.writes.stopTimers()
+	c.stopMemory(net.ErrClosed)
+	c.stream.End(how)
+	if !c.hasEnded() {
+		r.life.lastClose = r.now()
+	}
+}
+
+// reset aborts a connection that no application has.
+func (c *Conn) reset() { _ = c.whileInUse(func() { c.end(trunk.Reset) }) }
+
+// Abandon closes c without waiting, unless it is closed already.
+func (c *Conn) Abandon() { _ = c.whileInUse(func() { c.end(trunk.Close) }) }
+
 // Close ends the connection, and a Shutdown that is under way. It waits until
 // the peer's memory holds all that was written, as long as that makes progress. It
 // returns nil only if that is so, or if the peer has said that it reads no more.
 func (c *Conn) Close() error {
-	c.mu.Lock()
-	defer c.unlock()
-	cl := &c.closer
-	if cl.closed() {
+	r, s := c.runner, &c.stream
+	r.mu.Lock()
+	defer r.unlock()
+	defer r.member.Attend() // this caller may have been doing the polling, and will not be back
+	if c.closer.closed {
 		return net.ErrClosed
 	}
-	if cl.linger == 0 {
-		c.beginClose(resetQueued)
+	c.closer.closed = true
+	c.writes.ready.Wake() // Shutdown may be waiting
+	if c.closer.linger == 0 {
+		c.end(trunk.Reset)
 		return nil
 	}
-	host, silentHosts := c.info.Remote.Addr(), &c.engine.silentHosts
-	if cl.timeout = cl.usualTimeout(); cl.linger < 0 && silentHosts.silentSince(host, c.lastHeard(), c.now()) {
-		cl.timeout = silentCloseTimeout
+	c.end(trunk.Close)
+	if !c.hasEnded() {
+		c.awaitDelivery()
 	}
-	if _, ok := c.ep.(fabric.Acknowledger); ok {
-		cl.ackCheckAt = c.now() + firstAckCheck
-	}
-	c.beginClose(closeQueued)
-	for c.phase != finished && cl.timeout != 0 && !cl.arrived && cl.peer != peerClosed {
-		c.member.Wait(context.Background(), &c.changed, &c.writes.spins)
-	}
-	cl.timeout, cl.ackCheckAt = 0, 0
-
 	var err error
-	switch {
-	case cl.arrived, cl.peer == peerClosed:
-		return nil
-	case c.phase != finished:
+	switch outcome, cause := s.Outcome(); {
+	case outcome == trunk.Live:
 		err = fmt.Errorf("%w: the peer does not answer; still trying in the background", ErrUnconfirmed)
-		if now := c.now(); now-cl.lastProgress >= cl.usualTimeout() {
-			silentHosts.add(host, now)
-		}
-	case cl.peer != peerOpen, c.prober.confirmed == c.tx.written:
-		return nil
+	case outcome == trunk.Failed && !c.peerClosedInOrder() && !s.BytesArrived():
+		err = fmt.Errorf("%w: %w", ErrUnconfirmed, cause)
 	default:
-		err = fmt.Errorf("%w: %w", ErrUnconfirmed, c.life.cause)
+		return nil
 	}
 	metrics.unconfirmed.Add(1)
 	return err
 }
 
-// firstAckCheck is longer than a running peer takes to answer a probe nearby.
-const firstAckCheck = 2 * time.Millisecond
-
-// checkAcknowledged ends the wait of Close if the peer's kernel has all that was sent.
-// The connection stays until the peer's process has answered the probe.
-func (c *Conn) checkAcknowledged(now time.Duration) {
-	cl := &c.closer
-	if ep, ok := c.ep.(fabric.Acknowledger); ok && cl.lastFrameSent() && ep.Acknowledged() {
-		cl.arrived, cl.ackCheckAt = true, 0
-		c.changed.Wake()
-		return
+// awaitDelivery waits until the stream has ended, or checkClose gives up.
+func (c *Conn) awaitDelivery() {
+	r, cl := c.runner, &c.closer
+	host, silentHosts := r.info.Remote.Addr(), &r.engine.silentHosts
+	cl.began = r.life.lastClose
+	cl.hostSilent = cl.linger < 0 && silentHosts.silentFor(host, cl.began-r.lastHeard())
+	r.closers[c] = struct{}{}
+	r.wakeBy(c.nextCloseCheck(cl.began))
+	for !c.hasEnded() && !cl.timedOut {
+		c.wait(context.Background(), &c.writes, &r.writeSpins)
 	}
-	cl.ackCheckAt = now + max(firstAckCheck, (now-cl.lastProgress)/8)
+	delete(r.closers, c)
+	switch outcome, _ := c.stream.Outcome(); {
+	case outcome == trunk.Delivered:
+		silentHosts.forget(host)
+	case outcome == trunk.Live:
+		if !cl.hostSilent {
+			silentHosts.add(host)
+		}
+		r.schedule() // for maxLinger
+	}
 }
 
-// Abandon closes c without waiting, unless it is closed already.
-func (c *Conn) Abandon() { _ = c.whileInUse(func() { c.beginClose(closeQueued) }) }
+// closeTimeoutAt is when the Close that waits gives up, unless there is progress before.
+func (c *Conn) closeTimeoutAt() time.Duration {
+	cl, progressAt := &c.closer, c.runner.trunk.ProgressAt()
+	timeout := defaultCloseTimeout
+	if cl.linger > 0 {
+		timeout = cl.linger
+	} else if cl.hostSilent && progressAt < cl.began {
+		timeout = silentCloseTimeout
+	}
+	return max(max(cl.began, progressAt)+timeout, c.runner.timer.graceUntil)
+}
+
+// nextCloseCheck is when checkClose is due. On TCP that is often, since the peer's kernel
+// can confirm what a stopped process does not.
+func (c *Conn) nextCloseCheck(now time.Duration) time.Duration {
+	if _, ok := c.runner.ep.(fabric.Acknowledger); ok {
+		return min(c.closeTimeoutAt(), now+max(firstAckCheck, (now-c.closer.began)/8))
+	}
+	return c.closeTimeoutAt()
+}
+
+// checkClose is the timer's work for a Close that waits.
+func (c *Conn) checkClose(now time.Duration) {
+	r := c.runner
+	if now-c.closer.began >= firstAckCheck && !c.hasEnded() {
+		r.trunk.ConfirmByTransport(now)
+		r.flush()
+	}
+	if now >= c.closeTimeoutAt() && r.phase < draining {
+		c.closer.timedOut = true
+		c.writes.ready.Wake()
+	} else if r.phase < draining {
+		r.wakeBy(c.nextCloseCheck(now))
+	}
+}
 
 // Shutdown closes c and waits until the peer has closed too. It returns nil
 // only if the peer's application had read all that was written.
 func (c *Conn) Shutdown(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.unlock()
-	cl := &c.closer
-	if !cl.inUse() {
+	r, s := c.runner, &c.stream
+	r.mu.Lock()
+	defer r.unlock()
+	if !c.inUse() {
 		return net.ErrClosed
 	}
-	c.beginClose(shutdownQueued)
-	for c.phase != finished && cl.shuttingDown() && cl.peer != peerClosed && ctx.Err() == nil {
-		c.awaitChange(ctx)
+	c.end(trunk.Shutdown)
+	for !c.hasEnded() && !c.closer.closed && ctx.Err() == nil {
+		c.wait(ctx, &c.writes, nil)
 	}
-	if !cl.shuttingDown() {
+	if c.closer.closed {
 		return net.ErrClosed
 	}
-	c.beginClose(closeQueued)
+	c.closer.closed = true
+	c.end(trunk.Close)
 	switch {
-	case cl.peerClosedInOrder():
-		if unread := c.tx.written - cl.peerRead + uint64(cl.droppedWrite); unread > 0 {
+	case c.peerClosedInOrder():
+		if unread := s.Stats().BytesWritten - s.PeerRead() + uint64(c.closer.droppedWrite); unread > 0 {
 			return fabric.Failure(syscall.EPIPE, fmt.Sprintf("the peer closed with %d bytes unread", unread))
 		}
 		return nil
-	case c.phase == finished:
-		return c.life.cause
+	case c.hasEnded():
+		return c.failure()
 	}
 	return ctx.Err()
 }
 
-// beginClose stops the application's use of c, and has the peer told.
-func (c *Conn) beginClose(queued closeState) {
-	c.closer.begin(queued, c.now())
-	c.reads.disabled = true
-	c.reads.alarm.Stop()
-	c.writes.alarm.Stop()
-	c.reads.deadline.Stop()
-	c.writes.deadline.Stop()
-	if c.block == nil && !c.reads.copying { // the slots are gone, but not the spill
-		c.rx.dropAll()
+// A PeerState says how far the peer has got in ending a connection. Read cannot say that
+// once it has returned io.EOF, and Write says it only when there is something to send.
+type PeerState uint8
+
+// The states. PeerClosed and PeerFailed are final.
+const (
+	PeerOpen         PeerState = iota // it may have called CloseWrite, and can still read
+	PeerShuttingDown                  // it reads no more, and waits in Shutdown for this end to close
+	PeerClosed                        // it has closed in order, and waits for nothing
+	PeerFailed                        // it has reset the connection or died, or the link has failed
+)
+
+// Gone reports whether nobody is left at the other end.
+func (s PeerState) Gone() bool { return s == PeerClosed || s == PeerFailed }
+
+// PeerState returns the state of the peer, and with PeerFailed the reason. It changes
+// nothing, so the next call still gets that error.
+func (c *Conn) PeerState() (PeerState, error) {
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	switch outcome, _ := c.stream.Outcome(); {
+	case c.peerClosedInOrder() && outcome == trunk.Live:
+		return PeerShuttingDown, nil
+	case c.peerClosedInOrder():
+		return PeerClosed, nil
+	case outcome == trunk.Delivered:
+		return PeerFailed, net.ErrClosed
+	case outcome != trunk.Live:
+		return PeerFailed, c.failure()
 	}
-	if c.memory != nil {
-		c.memory.Stop(net.ErrClosed)
-	}
-	c.wakeAll()
-	c.schedule()
+	return PeerOpen, nil
 }

@@ -4,18 +4,19 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/sim"
 )
 
-// A dying peer's device can fail a frame before any disconnect arrives.
-func TestOnlyAFrameThatThePeerCouldNotPlaceIsAReset(t *testing.T) {
-	for kind, want := range map[uint64]syscall.Errno{idFrame: syscall.ECONNRESET, idProbe: syscall.ECONNABORTED} {
+// A dying peer's device can fail a message before any disconnect arrives.
+func TestOnlyAMessageThatThePeerCouldNotPlaceIsAReset(t *testing.T) {
+	for kind, want := range map[link.Kind]syscall.Errno{link.KindMessage: syscall.ECONNRESET, link.KindProbe: syscall.ECONNABORTED} {
 		inRig(t, sim.Config{}, Config{}, func(r *rig) {
 			c, _ := r.pair()
-			c.mu.Lock()
-			c.complete(&fabric.Completion{ID: kind, Err: fabric.ErrPeerFault})
-			c.unlock()
+			c.runner.mu.Lock()
+			c.runner.complete(&fabric.Completion{ID: uint64(kind), Err: fabric.ErrPeerFault}, 0)
+			c.runner.unlock()
 			r.want(readToEnd(c), want)
 		})
 	}

@@ -1,192 +1,214 @@
-// Package engine turns a fabric.Endpoint into a byte stream
-// with credits, deadlines, half-close and keepalive. It knows no transport, and
-// returns bare causes, which package rdmanet wraps.
-//
-// A [Conn] does the locking and waiting, and leaves the protocol's state to four
-// parts that know nothing of each other: a sender, a receiver, a closer and a
-// prober. It has no goroutine. Whoever holds its lock moves it forward: a caller of
-// Read or Write, the poller with completions, or the engine's sweeper.
-//
-//	Write ─▶ sender ─▶ batch ─ flush ─▶ device
-//	Read ◀─ receiver ◀─ complete ◀─ poller ◀─ device
-//
-// Some of RDMA's words: to post is to hand the device a work request. A completion is
-// its report that one has ended, which a send yields only if it is signalled. An inline
-// send is copied while it is posted, and any other is read from its buffer later. When
-// a connection breaks, the device flushes the outstanding requests: it fails them all.
 package engine
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
-	"sync"
+	"net/netip"
+	"syscall"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/deadline"
+	"go.uber.org/zap"
+
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
 	"github.com/rdmanet/rdmanet/internal/engine/poller"
-	"github.com/rdmanet/rdmanet/internal/fifo"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// phase is how much of the transport is left. It only ever rises.
-type phase uint8
-
-const (
-	connecting phase = iota // receives are posted, but nothing may be sent
-	connected
-	draining // the transport is down; the last arrivals are being collected
-	finished // the endpoint is released, or about to be
-)
-
-// A Conn is one end of a connection. It is safe for concurrent use.
+// A Conn is one end of a connection: a stream, with calls that wait. It is safe for
+// concurrent use.
 type Conn struct {
 	// These never change once the Conn has been handed out.
-	engine *Engine
-	cfg    Config
-	ep     fabric.Endpoint
-	info   fabric.Info // with the addresses that the application sees
-	member *poller.Member
-	memory *onesided.Memory // nil without remote memory
-	dialer bool
-	trunk  uint64
+	runner *runner
+	logger *zap.Logger
+	port   uint16 // of the dialer's address
 
-	// writeMu keeps each Write in one piece, unless it is done without letting
-	// go of mu. It is taken before mu.
-	writeMu sync.Mutex
+	// The runner's lock guards these.
+	stream        trunk.Stream
+	reads, writes callers // a call of Dial, Close or Shutdown waits among the writes
+	closer        closer
+	keepAlive     net.KeepAliveConfig
+	replyExpected bool // there has been a Write since the last Read got bytes
+	resetReported bool // a call has returned ECONNRESET
+	stalls, parks uint64
 
-	mu    sync.Mutex // guards the rest, and serialises ep.Post
-	phase phase
-	life  lifetime
-	batch fabric.Batch // the work that flush will post
-	block []byte       // the registered memory that holds the small slots
-
-	lender lender
-	tx     sender
-	rx     receiver
-	closer closer
-	prober prober
-
-	reads, writes callers
-	changed       poller.Cond // woken by all that neither Read nor Write waits for
-	timer         connTimer
-	stats         Stats
-	keepAlive     net.KeepAliveConfig // as last set; a negative Count is the transport's own
-	room          room
+	ticket ticket // at the listener
 }
 
-// room is where a connection's lists start out. As part of the Conn it costs no
-// allocations, and lies close to the rest in memory.
-type room struct {
-	grants    [1]grant
-	arrivals  [2]*slot
-	inlined   [1]*slot
-	freeSend  [sendSlots]*slot
-	sends     [2]fabric.Send
-	sendSlots [sendSlots]slot
-	posted    [recvSlots]*slot
-	freeRecv  [recvSlots]*slot
-	recvs     [recvSlots]fabric.Recv
-	recvSlots [recvSlots]slot
+func newConn(logger *zap.Logger) *Conn { return &Conn{logger: logger, closer: closer{linger: -1}} }
+
+// adopt prepares c to be a stream of r's trunk, and returns it.
+func (r *runner) adopt(c *Conn) *Conn {
+	c.runner, c.stream.Owner, c.keepAlive = r, (*owner)(c), r.keepAlives.usual
+	c.reads.deadline.Init(&r.mu, c.reads.ready.Wake)
+	c.writes.deadline.Init(&r.mu, c.writes.ready.Wake)
+	return c
 }
 
-// callers is what the calls of Read share, or the calls of Write.
-type callers struct {
-	ready    poller.Cond
-	deadline deadline.Deadline
-	alarm    alarm
-	active   int  // calls under way; of Write, those that hold writeMu
-	copying  bool // one of them is copying to or from a slot without the lock
-	disabled bool // reads: they return io.EOF, and whatever arrives is dropped
-
-	// spins records whether spinning pays. A Read that awaits the reply to a Write
-	// uses replySpins, since its wait may be short where the others are long.
-	spins, replySpins poller.Backoff
-	replyExpected     bool // there has been a Write since the last Read got bytes
-}
-
-// newConn takes a block of memory for ep and queues the first receives. If it
-// fails, the caller still owns ep.
-func (e *Engine) newConn(ep fabric.Endpoint, cfg Config, dialer bool) (*Conn, error) {
-	blocks, slots := ep.Pools()
-	block, key, err := blocks.Get()
-	if err != nil {
-		return nil, err
-	}
-	c := &Conn{engine: e, cfg: cfg, ep: ep, info: ep.Info(), dialer: dialer, trunk: lastTrunk.Add(1), block: block, lender: lender{pool: slots}}
-	opts := cfg.options()
-	c.member = poller.Of(ep.Queue(), poller.Options{Private: c.info.Soft, Yield: e.yield}).Join(poller.MemberConfig{
-		Lock: &c.mu, Handler: (*handler)(c), Depth: opts.SendDepth + opts.RecvDepth, Spin: cfg.Spin,
-	})
-	r := &c.room
-	c.batch.Recvs, c.batch.Sends = r.recvs[:0], r.sends[:0]
-	c.tx = sender{
-		batch: &c.batch, lender: &c.lender, tag: c.member.Tag(), maxInline: c.info.MaxInline,
-		credit: credit{grants: fifo.Over(r.grants[:])}, inlined: r.inlined[:0],
-		free: cutSlots(r.freeSend[:0], r.sendSlots[:], block[recvSlots*smallSlot:], key, smallSlot),
-	}
-	c.rx = receiver{
-		inbox: inbox{
-			lender: &c.lender, arrivals: fifo.Over(r.arrivals[:]),
-			free: cutSlots(r.freeRecv[:0], r.recvSlots[:cfg.Slots], block, key, cfg.SlotSize),
-		},
-		posted: fifo.Over(r.posted[:]),
-		size:   ringSize{grownRings: &e.grownRings, clock: e.clock, smallSlots: cfg.Slots, mayGrow: dialer},
-		batch:  &c.batch, tag: c.member.Tag(), window: uint64(cfg.Window), limit: uint64(cfg.Window),
-	}
-	c.closer.linger, c.keepAlive = -1, cfg.initialKeepAlive()
-	c.reads.deadline.Init(&c.mu, c.reads.ready.Wake)
-	c.writes.deadline.Init(&c.mu, c.writes.ready.Wake)
-	c.reads.alarm.Init(&c.mu, c.reads.ready.Wake)
-	c.writes.alarm.Init(&c.mu, c.writes.ready.Wake)
-	c.rx.refill()
+// countStream is called when the trunk has got a stream.
+func (r *runner) countStream() {
 	metrics.open.Add(1)
-	return c, nil
+	r.setIdle(false)
+	_ = r.updateKeepAlive() // the socket has taken the usual setting before
+}
+
+// owner is a Conn as its stream sees it.
+type owner Conn
+
+func connOf(s *trunk.Stream) *Conn { return (*Conn)(s.Owner.(*owner)) }
+
+func (o *owner) Notify(event trunk.Event) {
+	c := (*Conn)(o)
+	switch event {
+	case trunk.Readable:
+		c.reads.ready.Wake()
+	case trunk.Writable, trunk.Answered:
+		c.writes.ready.Wake()
+	case trunk.Requested:
+		c.requested()
+	case trunk.Established:
+		c.established()
+	case trunk.PeerEnded:
+		c.stopMemory(syscall.EPIPE)
+		if m := c.runner.memory; m != nil {
+			m.PeerIsIdle()
+		}
+		c.reads.ready.Wake()
+	case trunk.Ended:
+		c.ended()
+	}
+}
+
+// ended is called when the stream has left its trunk.
+func (c *Conn) ended() {
+	r := c.runner
+	metrics.open.Add(-1)
+	r.keepAlives.count(c.keepAlive, -1)
+	_ = r.updateKeepAlive() // the socket has taken each of the other settings before
+	r.setIdle(r.trunk.Len() == 0 && r.phase < finished)
+	c.stopMemory(c.failure())
+	c.reads.ready.Wake()
+	switch {
+	case r.listener != nil && !c.stream.IsEstablished():
+		c.brokenOff()
+	case c.stream.IsEstablished() && !c.endedInOrder():
+		c.logFailure()
+	}
+}
+
+func (c *Conn) stopMemory(err error) {
+	if m := c.runner.memory; m != nil {
+		m.Stop(err)
+	}
+}
+
+func (c *Conn) hasEnded() bool {
+	outcome, _ := c.stream.Outcome()
+	return outcome != trunk.Live
+}
+
+// failure returns the error of a call that needs the peer, once the stream has ended.
+func (c *Conn) failure() error {
+	switch outcome, cause := c.stream.Outcome(); {
+	case c.peerClosedInOrder():
+		return syscall.EPIPE
+	case outcome == trunk.Failed:
+		return cause
+	}
+	return syscall.ECONNRESET
+}
+
+func (c *Conn) peerClosedInOrder() bool {
+	return c.stream.PeerEnding() == trunk.Shutdown || c.stream.PeerEnding() == trunk.Close
+}
+
+// endedInOrder reports whether the end of the stream lost nothing that either
+// application could miss.
+func (c *Conn) endedInOrder() bool {
+	outcome, _ := c.stream.Outcome()
+	ending := c.stream.Ending()
+	return outcome == trunk.Delivered || c.peerClosedInOrder() || ending == trunk.Reset || ending == trunk.Close && c.stream.BytesArrived()
+}
+
+// logFailure counts and logs an abnormal end.
+func (c *Conn) logFailure() {
+	cause := c.failure()
+	switch {
+	case errors.Is(cause, syscall.ECONNRESET):
+		metrics.resets.Add(1)
+	case errors.Is(cause, syscall.EPROTO):
+		metrics.violations.Add(1)
+	default:
+		metrics.failures.Add(1)
+	}
+	local, remote := c.addrs()
+	c.runner.engine.warnings.add(c.logger, "connection ended abnormally", func() []zap.Field {
+		return []zap.Field{
+			zap.Stringer("local", local), zap.Stringer("remote", remote),
+			zap.Uint64("trunk", c.TrunkID()), zap.Uint32("stream", c.StreamID()), zap.Error(cause),
+		}
+	})
+}
+
+// addrs returns the link's addresses, with the stream's source port.
+func (c *Conn) addrs() (local, remote netip.AddrPort) {
+	local, remote = c.runner.info.Local, c.runner.info.Remote
+	if c.runner.listener == nil {
+		return netip.AddrPortFrom(local.Addr(), c.port), remote
+	}
+	return local, netip.AddrPortFrom(remote.Addr(), c.port)
 }
 
 // Info describes the connection.
-func (c *Conn) Info() fabric.Info { return c.info }
-
-func (c *Conn) now() time.Duration { return c.engine.clock.now() }
-
-// unlock posts whatever has come due, and releases the lock.
-func (c *Conn) unlock() {
-	c.flush()
-	c.mu.Unlock()
+func (c *Conn) Info() fabric.Info {
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	info := c.runner.info
+	info.Local, info.Remote = c.addrs()
+	return info
 }
 
-// unlocked runs f without the lock, and keeps the endpoint and every buffer
-// alive meanwhile.
-func (c *Conn) unlocked(f func()) {
-	c.life.users++
-	c.mu.Unlock()
+// TrunkID returns a number that only the connections of the same trunk have in this process.
+func (c *Conn) TrunkID() uint64 { return c.runner.id }
+
+// StreamID returns the connection's number on its trunk, which is the same at both ends.
+func (c *Conn) StreamID() uint32 { return c.stream.ID() }
+
+var errNoRemoteMemory = fmt.Errorf("%w: both ends must set Config.RemoteMemory", errors.ErrUnsupported)
+
+// Memory returns the connection's remote memory, if the two ends agreed on it.
+func (c *Conn) Memory() (*onesided.Memory, error) {
+	if c.runner.memory == nil {
+		return nil, errNoRemoteMemory
+	}
+	return c.runner.memory, nil
+}
+
+// inUse reports whether the application has not yet called Close or Shutdown.
+func (c *Conn) inUse() bool { return c.stream.Ending() < trunk.Shutdown }
+
+// whileInUse runs f under the lock, unless the application has closed c.
+func (c *Conn) whileInUse(f func()) error {
+	c.runner.mu.Lock()
+	defer c.runner.unlock()
+	if !c.inUse() {
+		return net.ErrClosed
+	}
 	f()
-	c.mu.Lock()
-	if c.life.users--; c.phase == finished {
-		c.changed.Wake()
-	}
+	return nil
 }
 
-// copyFor copies src to dst for a call of Read or Write. For a long copy it drops
-// the lock, so that the two directions run in parallel.
-func (c *Conn) copyFor(who *callers, dst, src []byte) int {
-	n := min(len(dst), len(src))
-	if n <= smallSlot {
-		return copy(dst, src)
+// CheckOpen returns net.ErrClosed if the application has closed c.
+func (c *Conn) CheckOpen() error { return c.whileInUse(func() {}) }
+
+// wait flushes, and waits until who is woken or ctx is done. spins is as for the poller.
+func (c *Conn) wait(ctx context.Context, who *callers, spins *poller.Backoff) {
+	slept := c.runner.member.Wait(ctx, &who.ready, spins)
+	if slept {
+		c.parks++
 	}
-	who.copying = true
-	c.unlocked(func() { copy(dst, src) })
-	who.copying = false
-	return n
-}
-
-// awaitChange waits until c.changed is woken or ctx is done.
-func (c *Conn) awaitChange(ctx context.Context) { c.member.Wait(ctx, &c.changed, nil) }
-
-func (c *Conn) wakeAll() {
-	c.reads.ready.Wake()
-	c.writes.ready.Wake()
-	c.changed.Wake()
 }
 
 // SetReadDeadline is net.Conn's.
@@ -197,9 +219,9 @@ func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(&c.wri
 
 // setDeadline does not flush, since it makes nothing due and servers call it around every write.
 func (c *Conn) setDeadline(who *callers, t time.Time) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.closer.inUse() {
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	if !c.inUse() {
 		return net.ErrClosed
 	}
 	who.deadline.Set(t)

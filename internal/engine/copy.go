@@ -5,17 +5,18 @@ import (
 	"io"
 	"sync"
 
-	"github.com/rdmanet/rdmanet/internal/engine/wire"
+	"github.com/rdmanet/rdmanet/internal/engine/link"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 )
 
 // CopyFrom and CopyTo lend a large slot to the other side of the copy, so that
 // bulk passes through no buffer. The other side may block for as long as it likes,
-// so a slot on loan belongs to neither ring and holds up no frame.
+// so a slot on loan belongs to no ring and holds up no message.
 //
 // Short pieces go through ordinary memory, where copying them costs little.
 
 const (
-	copySize = largeSlot - wire.HeaderSize
+	copySize = 64 << 10
 
 	// bulkRead is how much a Read must yield for the next one to get a slot. A source
 	// with less than that has probably run dry, and the next Read may block for long.
@@ -26,16 +27,52 @@ var copyBuffers = sync.Pool{New: func() any { return new([copySize]byte) }}
 
 var errBadCount = errors.New("a Read or Write returned an impossible count")
 
+// A loan is memory for bytes on their way to a Write: a large slot, or else a buffer.
+type loan struct {
+	slot   *link.Slot
+	buffer *[copySize]byte
+	bytes  []byte
+}
+
+// lend returns a slot if one is wanted and can be had. The lock is held.
+func (c *Conn) lend(wantSlot bool) (l loan) {
+	if wantSlot {
+		l.slot = c.runner.link.Lend()
+	}
+	if l.slot != nil {
+		l.bytes = l.slot.Body()
+	} else {
+		l.buffer = copyBuffers.Get().(*[copySize]byte)
+		l.bytes = l.buffer[:]
+	}
+	return l
+}
+
+// takeBack ends a loan, unless the link has taken its slot. The lock is held.
+func (c *Conn) takeBack(l *loan) {
+	if l.slot != nil {
+		c.runner.link.TakeBack(l.slot)
+	} else if l.buffer != nil {
+		copyBuffers.Put(l.buffer)
+	}
+}
+
+// writeLoan writes the first n bytes of l, for a call that has entered.
+func (c *Conn) writeLoan(k *writeCall, l *loan, n int) (int, error) {
+	left, err := c.send(k, trunk.Write{Bytes: l.bytes[:n], Filled: l.slot})
+	l.slot = left.Filled
+	if err == nil && c.runner.info.Soft {
+		err = c.awaitKernel(k)
+	}
+	return n - len(left.Bytes), err
+}
+
 // CopyFrom writes what r yields until io.EOF. It returns r's error and its own
 // apart, and at most one of them.
 func (c *Conn) CopyFrom(r io.Reader) (total int64, readErr, writeErr error) {
 	for bulk := false; readErr == nil && writeErr == nil; {
 		var read, written int
-		if s := c.lendSendSlot(bulk); s != nil {
-			read, written, readErr, writeErr = c.readIntoSlot(r, s)
-		} else {
-			read, written, readErr, writeErr = c.readIntoBuffer(r)
-		}
+		read, written, readErr, writeErr = c.copyPieceFrom(r, bulk)
 		total, bulk = total+int64(written), read >= bulkRead
 	}
 	if writeErr != nil || readErr == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
@@ -44,78 +81,33 @@ func (c *Conn) CopyFrom(r io.Reader) (total int64, readErr, writeErr error) {
 	return total, readErr, writeErr
 }
 
-func checkedRead(r io.Reader, p []byte) (int, error) {
-	n, err := r.Read(p)
-	if n < 0 || n > len(p) {
-		return 0, errBadCount
+// copyPieceFrom writes what one Read of from yields.
+func (c *Conn) copyPieceFrom(from io.Reader, bulk bool) (read, written int, readErr, writeErr error) {
+	r, k := c.runner, writeCall{call: call{who: &c.writes, timeout: forever}}
+	r.mu.Lock()
+	defer r.unlock()
+	l := c.lend(bulk)
+	defer c.takeBack(&l)
+	r.withoutLock(func() { read, readErr = from.Read(l.bytes) })
+	switch {
+	case read < 0 || read > len(l.bytes):
+		return 0, 0, errBadCount, nil
+	case read == 0:
+		return 0, 0, readErr, nil
 	}
-	return n, err
-}
-
-func (c *Conn) readIntoBuffer(r io.Reader) (read, written int, readErr, writeErr error) {
-	buf := copyBuffers.Get().(*[copySize]byte)
-	defer copyBuffers.Put(buf)
-	if read, readErr = checkedRead(r, buf[:]); read > 0 {
-		written, writeErr = c.Write(buf[:read])
-	}
-	return read, written, readErr, writeErr
-}
-
-// lendSendSlot returns a large slot, if one is wanted and can be had.
-func (c *Conn) lendSendSlot(wanted bool) *slot {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !wanted || c.phase != connected {
-		return nil
-	}
-	s := c.lender.borrow()
-	if s != nil {
-		c.life.loans++
-	}
-	return s
-}
-
-// endLoan takes back a slot that was lent, or nil if the sender has adopted it.
-func (c *Conn) endLoan(s *slot) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s != nil {
-		c.lender.giveBack(s)
-	}
-	if c.life.loans--; c.life.loans == 0 && c.life.closeAfterLoans {
-		go c.closeEndpoint()
-	}
-}
-
-// readIntoSlot has r fill s, and sends s as a frame if the peer's slots are large
-// enough. Otherwise the bytes are written as usual.
-func (c *Conn) readIntoSlot(r io.Reader, s *slot) (read, written int, readErr, writeErr error) {
-	defer func() { c.endLoan(s) }()
-	body := s.buf[wire.HeaderSize:]
-	read, readErr = checkedRead(r, body)
-	if read > smallSlot && c.sendSlot(s, read) {
-		s, written = nil, read
-	} else if read > 0 {
-		written, writeErr = c.Write(body[:read])
+	written, writeErr = c.beginWrite(&k, read)
+	if k.entered {
+		written, writeErr = c.writeLoan(&k, &l, read)
+		c.writes.leave()
 	}
 	return read, written, readErr, writeErr
 }
 
-// sendSlot sends s with its body of n bytes as one frame, and reports whether it
-// could. It waits while the peer has no slot, but not for any other reason.
-func (c *Conn) sendSlot(s *slot, n int) bool {
-	c.mu.Lock()
-	c.excludeWriters()
-	defer c.admitWriters()
-	c.tx.startWrite(n)
-	for c.flush(); c.writeErr() == nil && !c.tx.credit.hasSpareSlot(); {
-		c.awaitRoom()
-	}
-	if c.writeErr() != nil || c.phase != connected || !c.tx.adopt(s, n) {
-		return false
-	}
-	c.sendFullFrame()
-	return true
+// withoutLock runs f, which may block or panic. Unlike unlocked, it lets the trunk end meanwhile.
+func (r *runner) withoutLock(f func()) {
+	r.unlock()
+	defer r.mu.Lock()
+	f()
 }
 
 // CopyTo gives w the stream until its end. It returns its own error and w's apart,
@@ -123,7 +115,7 @@ func (c *Conn) sendSlot(s *slot, n int) bool {
 func (c *Conn) CopyTo(w io.Writer) (total int64, readErr, writeErr error) {
 	for readErr == nil && writeErr == nil {
 		var n int
-		n, readErr, writeErr = c.writePiece(w)
+		n, readErr, writeErr = c.copyPieceTo(w)
 		total += int64(n)
 	}
 	if readErr == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
@@ -132,39 +124,40 @@ func (c *Conn) CopyTo(w io.Writer) (total int64, readErr, writeErr error) {
 	return total, readErr, writeErr
 }
 
-// writePiece waits for bytes, and gives them to w in one call.
-func (c *Conn) writePiece(w io.Writer) (n int, readErr, writeErr error) {
-	c.mu.Lock()
-	c.reads.active++
-	if readErr = c.awaitBytes(); readErr != nil {
-		c.endRead()
+// copyPieceTo waits for bytes, and gives them to w in one call.
+func (c *Conn) copyPieceTo(w io.Writer) (n int, readErr, writeErr error) {
+	r, s, k := c.runner, &c.stream, call{who: &c.reads, timeout: forever}
+	r.mu.Lock()
+	defer r.unlock()
+	readErr = c.enter(&k)
+	if readErr != nil {
 		return 0, readErr, nil
 	}
-	var piece []byte
-	if s := c.takeBulkSlot(); s != nil {
-		c.life.loans++
-		defer c.endLoan(s)
-		piece = s.unread()
-	} else {
-		buf := copyBuffers.Get().(*[copySize]byte)
-		defer copyBuffers.Put(buf)
-		piece = buf[:c.take(buf[:])]
+	s.SetReading(true)
+	_, readErr = c.awaitBytes(&k, nil)
+	var bytes []byte
+	switch {
+	case readErr != nil:
+	case s.NextIsLong():
+		piece := s.Detach()
+		defer s.Free(piece)
+		bytes = piece.Bytes()
+	default:
+		l := c.lend(false)
+		defer c.takeBack(&l)
+		bytes = l.bytes[:s.Read(l.bytes)]
 	}
 	c.endRead()
+	if readErr != nil {
+		return 0, readErr, nil
+	}
 
-	switch n, writeErr = w.Write(piece); {
-	case n < 0 || n > len(piece):
+	r.withoutLock(func() { n, writeErr = w.Write(bytes) })
+	switch {
+	case n < 0 || n > len(bytes):
 		return 0, nil, errBadCount
-	case n < len(piece) && writeErr == nil:
+	case n < len(bytes) && writeErr == nil:
 		writeErr = io.ErrShortWrite
 	}
 	return n, nil, writeErr
-}
-
-// takeBulkSlot takes the slot of the oldest unread bytes, if they are many.
-func (c *Conn) takeBulkSlot() *slot {
-	if len(c.rx.peek()) <= smallSlot {
-		return nil
-	}
-	return c.rx.takeLargeSlot()
 }

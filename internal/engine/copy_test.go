@@ -39,7 +39,8 @@ func TestBulkCopiesUseNoBuffer(t *testing.T) {
 			return dst.Write(p)
 		}))
 		r.must(errors.Join(readErr, writeErr))
-		if least := len(source) * 98 / 100; !bytes.Equal(dst.Bytes(), source) || min(readDirect, writtenDirect) < least {
+		// The first window comes before the ring has grown.
+		if least := len(source) - defaultWindow; !bytes.Equal(dst.Bytes(), source) || min(readDirect, writtenDirect) < least {
 			t.Errorf("of %d bytes, %d were read into slots and %d written from them", n, readDirect, writtenDirect)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/sim"
 )
@@ -137,9 +138,9 @@ func TestCleanCloseIsNoReset(t *testing.T) {
 	for name, leave := range map[string]func(*Conn){
 		"the peer closes": func(c *Conn) { _ = c.Close() },
 		"the peer exits": func(c *Conn) {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.fail(net.ErrClosed)
+			c.runner.mu.Lock()
+			defer c.runner.mu.Unlock()
+			c.runner.fail(net.ErrClosed)
 		},
 	} {
 		for _, iwarp := range []bool{false, true} {
@@ -181,11 +182,11 @@ func TestStoppedSenderKeepsLargeSlotsUntilItRuns(t *testing.T) {
 		r.write(sender, source)
 		resume := stop()
 		time.Sleep(time.Minute)
-		if ring := receiver.Stats().RingBytes; ring > maxLargeSlots*largeSlot {
+		if ring := receiver.Stats().RingBytes; ring > link.MaxLargeSlots*link.LargeSlot {
 			t.Errorf("the ring has %d bytes", ring)
 		}
 		resume()
-		if time.Sleep(sizePeriod); r.net.Usage().Slots > 0 {
+		if time.Sleep(link.Period); r.net.Usage().Slots > 0 {
 			t.Errorf("%d large slots are still held", r.net.Usage().Slots)
 		}
 	})

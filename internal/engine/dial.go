@@ -1,102 +1,195 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"syscall"
+	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+)
+
+// backlogPause is how long a dial waits after a full backlog has refused it a trunk.
+const backlogPause = 100 * time.Millisecond
+
+var (
+	errBacklogFull    = errors.New("the listener's backlog is full")
+	errTrunkGone      = errors.New("the trunk has ended or is retired")
+	errListenerClosed = fabric.Failure(syscall.ECONNREFUSED, "the listener gave no reason: it is closing or overloaded, or not rdmanet")
+	errNoPort         = fabric.Failure(syscall.EADDRNOTAVAIL, "another connection to this listener has the source port, or all are in use")
 )
 
 // A Pending is a dialled connection that the listener's Accept does not show
 // yet. Its owner calls Open or Drop.
 type Pending struct{ conn *Conn }
 
-// Dial connects to remote. local is as for fabric.Transport.
-func (e *Engine) Dial(ctx context.Context, local, remote netip.AddrPort, cfg Config) (Pending, error) {
-	p, err := e.dial(ctx, local, remote, cfg.withDefaults())
-	if errors.Is(err, syscall.ESTALE) {
-		// The peer remembered an old connection with our queue pair's number,
-		// and has now dropped it.
-		return e.dial(ctx, local, remote, cfg.withDefaults())
+// Open shows the connection to the listener, and returns it.
+func (p Pending) Open() *Conn {
+	c := p.conn
+	c.runner.mu.Lock()
+	defer c.runner.unlock()
+	metrics.dialed.Add(1)
+	c.stream.Confirm()
+	return c
+}
+
+// Drop ends the connection without the listener's application ever knowing.
+func (p Pending) Drop() { p.conn.reset() }
+
+// Dial connects to remote, over a trunk that the process has if it may. local is as for
+// fabric.Transport.
+func (e *Engine) Dial(ctx context.Context, local, remote netip.AddrPort, cfg Config) (p Pending, err error) {
+	cfg = cfg.withDefaults()
+	cfg.DisableSharing = cfg.DisableSharing || cfg.RemoteMemory || local.Port() != 0
+	if cfg.DisableSharing {
+		p.conn, err = e.dialTrunk(ctx, local, remote, cfg)
+	} else {
+		p.conn, err = e.dialShared(ctx, local, remote, cfg)
 	}
 	return p, err
 }
 
-func (e *Engine) dial(ctx context.Context, local, remote netip.AddrPort, cfg Config) (Pending, error) {
+// open asks for a stream on r, and waits for the answer. After errTrunkGone, another
+// trunk may do better.
+func (r *runner) open(ctx context.Context, cfg Config) (*Conn, error) {
+	c := newConn(cfg.Logger)
+	r.mu.Lock()
+	defer r.unlock()
+	if r.phase != connected || !r.trunk.CanOpen() {
+		return nil, errTrunkGone
+	}
+	s := &r.adopt(c).stream
+	r.trunk.Open(s)
+	r.countStream()
+	for !s.IsAnswered() && !c.hasEnded() && ctx.Err() == nil {
+		c.wait(ctx, &c.writes, &r.replySpins)
+	}
+	switch {
+	case c.hasEnded():
+		return nil, errTrunkGone
+	case !s.IsAnswered():
+		c.end(trunk.Reset)
+		return nil, ctx.Err()
+	case s.Port() == 0:
+		c.end(trunk.Reset)
+		return nil, errNoPort
+	}
+	c.port = s.Port()
+	return c, nil
+}
+
+// dialTrunk makes a trunk, and returns its first stream.
+func (e *Engine) dialTrunk(ctx context.Context, local, remote netip.AddrPort, cfg Config) (*Conn, error) {
+	for wasStale := false; ; {
+		c, err := e.connect(ctx, local, remote, cfg)
+		switch {
+		case errors.Is(err, errBacklogFull):
+			select {
+			case <-time.After(backlogPause):
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		case errors.Is(err, syscall.ESTALE) && !wasStale:
+			// The peer remembered an old link with our queue pair's number, and has now dropped it.
+			wasStale = true
+		default:
+			return c, err
+		}
+	}
+}
+
+func (e *Engine) connect(ctx context.Context, local, remote netip.AddrPort, cfg Config) (*Conn, error) {
 	ep, err := e.transport.Dial(ctx, local, remote, cfg.options())
 	if err != nil {
-		return Pending{}, err
+		return nil, err
 	}
-	c, err := e.newConn(ep, cfg, true)
+	r, err := e.newRunner(ep, cfg, nil)
 	if err != nil {
 		ep.Stop()
 		ep.Close()
-		return Pending{}, err
+		return nil, err
 	}
-	c.mu.Lock()
-	defer c.unlock()
-	if err := c.connect(ctx, remote.Addr()); err != nil {
-		c.fail(err)
-		return Pending{}, err
+	r.mu.Lock()
+	defer r.unlock()
+	r.route = e.routeOf(local, remote, cfg)
+	port, err := r.connect(ctx, remote.Addr())
+	if err == nil && local.Port() != 0 && port != local.Port() {
+		err = errNoPort
 	}
-	return Pending{c}, nil
+	if err != nil {
+		r.fail(err)
+		return nil, err
+	}
+	c := r.adopt(newConn(cfg.Logger))
+	c.port = port
+	r.trunk.AddFirst(&c.stream, port)
+	r.countStream()
+	r.link.StartNudging(r.now())
+	r.start()
+	return c, nil
 }
 
-func (c *Conn) connect(ctx context.Context, dialled netip.Addr) error {
-	hello := c.hello()
+// connect makes the dialer's handshake, and returns the source port of the first stream.
+func (r *runner) connect(ctx context.Context, dialled netip.Addr) (port uint16, err error) {
+	hello := r.hello()
 	// Over TCP the listener sees the true addresses, which a port forward changes.
-	if dialled.IsLoopback() && !c.info.Soft {
+	if dialled.IsLoopback() && !r.info.Soft {
 		hello.Loopback = dialled.WithZone("")
 	}
-	reply, err := c.handshake(ctx, hello)
-	if rejected := (*fabric.RejectedError)(nil); errors.As(err, &rejected) {
-		if why, ok := wire.ParseRefusal(rejected.Data); ok {
-			return fabric.Failure(syscall.ECONNREFUSED, why.String())
-		}
-		return fabric.Failure(syscall.ECONNREFUSED, "the listener gave no reason: it is closing or overloaded, or not rdmanet")
-	}
+	reply, err := r.handshake(ctx, hello)
+	r.info = r.ep.Info()
 	if err != nil {
-		return err
+		return 0, dialError(err)
 	}
 	peer, err := wire.ParseHello(reply)
-	if err == nil && peer.Version > wire.Version {
-		err = fmt.Errorf("the listener chose protocol version %d", peer.Version)
+	if err == nil && peer.Version != wire.Version {
+		err = wire.VersionError(peer.Version)
 	}
-	if err != nil {
-		return fabric.Failure(syscall.EPROTO, err.Error())
+	switch {
+	case err != nil:
+		return 0, protocolError("the listener", err)
+	case r.phase != handshaking && r.life.cause == nil:
+		return 0, errListenerClosed
+	case r.phase != handshaking:
+		return 0, dialError(r.life.cause)
 	}
-	if c.phase != connecting {
-		return cmp.Or(c.life.cause, fabric.ErrDisconnected)
+	err = r.agree(hello, peer)
+	if port = peer.Port; port == 0 || peer.Addresses != hello.Addresses {
+		port = r.info.Local.Port() // the listener's choice is among the ports that it sees
 	}
-	c.reportLoopback(hello.Loopback)
-	return c.agree(hello, peer)
+	r.reportLoopback(hello.Loopback)
+	return port, err
 }
 
-// Open shows the connection to the listener, and returns it.
-func (p Pending) Open() *Conn {
-	c := p.conn
-	c.mu.Lock()
-	defer c.unlock()
-	metrics.dialed.Add(1)
-	c.life.established = true
-	if c.phase == connecting {
-		c.life.opened = true
-		c.sendFrame(wire.Open, 0, nil)
-		c.prober.startNudging(c.now())
-		c.start()
+// dialError turns the failure of a handshake into what TCP would report.
+func dialError(err error) error {
+	var rejected *fabric.RejectedError
+	if !errors.As(err, &rejected) {
+		if err == fabric.ErrDisconnected || errors.Is(err, syscall.ECONNABORTED) { //nolint:errorlint // a transport that says more is quoted
+			return errListenerClosed
+		}
+		return err
 	}
-	return c
+	why, err := wire.ParseRefusal(rejected.Data)
+	switch {
+	case errors.Is(err, wire.ErrForeign):
+		return errListenerClosed
+	case err != nil:
+		return protocolError("the listener", err)
+	case why == wire.RefusedBacklog:
+		return errBacklogFull
+	}
+	return fabric.Failure(syscall.ECONNREFUSED, why.String())
 }
 
-// Drop disconnects without the listener's application ever knowing.
-func (p Pending) Drop() {
-	p.conn.mu.Lock()
-	defer p.conn.unlock()
-	p.conn.fail(net.ErrClosed)
+// protocolError explains why the hello of a peer, which is named as who, cannot be used.
+func protocolError(who string, err error) error {
+	if errors.As(err, new(wire.VersionError)) {
+		err = fmt.Errorf("%s %w; use the same release at both ends", who, err)
+	}
+	return fabric.Failure(syscall.EPROTO, err.Error())
 }

@@ -1,10 +1,24 @@
+// Package engine makes connections over a fabric.Transport. It knows no transport, and
+// returns bare causes, which its callers wrap.
+//
+// A connection is a stream, many streams share a trunk, and a trunk sends over a link,
+// which is a queue pair. Packages trunk and link are state machines that never wait. This
+// package is the shell around them: a runner gives a trunk its lock, its timer and its
+// completions, and a [Conn] adds waiting and deadlines to a stream.
+//
+// Nothing here has a goroutine while it is idle. Whoever holds a runner's lock moves its
+// trunk forward: a caller of Read or Write, the poller, or the timer.
 package engine
 
 import (
+	"cmp"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/rdmanet/rdmanet/internal/engine/link"
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -12,38 +26,94 @@ import (
 // a thread while the driver works, and a card runs a few dozen commands at a time.
 const maxAccepts = 64
 
-// An Engine makes connections over one transport, and looks after them while
-// no caller does. It has no goroutine while they are all idle.
+// An Engine makes connections over one transport.
 type Engine struct {
 	transport fabric.Transport
 	scope     string
 	*shared
 }
 
-// shared is what the connections of an engine have in common.
+// shared is what the engines of one set of devices have in common.
 type shared struct {
-	clock       clock
-	yield       func() // for poller.Options; only tests set it
-	grownRings  atomic.Int32
-	sweeper     sweeper
+	pool        pool
+	ports       portTable
+	budget      link.Budget
 	silentHosts silentHosts
+	warnings    warnings
 	accepts     semaphore
 	releases    hostLimiter
-	live        sync.Map // its keys are the open *Conn and *Listener values
+	runners     sync.Map // holds each *runner that has an endpoint, as a key
+	listeners   sync.Map // and each open *Listener
+
+	// Only tests change these.
+	yield       func()     // for poller.Options
+	beforeTimer func()     // stands for a process that is stopped
+	maxTrunks   func() int // to one listener
 }
 
 // NewEngine returns an engine for t.
 func NewEngine(t fabric.Transport) *Engine {
-	return &Engine{t, "", &shared{clock: clock{time.Now()}, accepts: make(semaphore, maxAccepts)}}
+	return &Engine{transport: t, shared: &shared{accepts: make(semaphore, maxAccepts), maxTrunks: fabric.QueuesPerDevice}}
 }
 
-// With returns an engine for t that shares e's limits, as it should if both
-// transports use the same devices.
+// With returns an engine for t that shares e's limits, as it should if both transports use
+// the same devices. Dials share a trunk only if their engines have the same scope.
 func (e *Engine) With(t fabric.Transport, scope string) *Engine { return &Engine{t, scope, e.shared} }
 
-// A clock is monotonic. It starts above zero, so that zero can mean "never".
-type clock struct{ epoch time.Time }
+// Config configures a connection. The zero value works.
+type Config struct {
+	Logger *zap.Logger
 
-func (c clock) at(t time.Time) time.Duration { return t.Sub(c.epoch) + 1 }
+	// These describe the trunk, so dials that differ in any of them do not share one.
+	KeepAlive      time.Duration // 0 is 15 s; negative is off
+	Spin           time.Duration // 0 adapts; negative never spins
+	RemoteMemory   bool
+	DisableSharing bool
+	TOS            uint8
+	AckTimeout     time.Duration // 0 is 500 ms
 
-func (c clock) now() time.Duration { return time.Since(c.epoch) + 1 }
+	// Tests shrink these to reach the corners quickly. See link.Config and trunk.Config.
+	Slots, SlotSize int
+	Window, Windows int
+}
+
+const (
+	// defaultWindow is twice the 256 KiB that a peer may always write ahead, since a
+	// window is only renewed when half of it is left.
+	defaultWindow = 512 << 10
+
+	// defaultWindows lets a trunk's streams hold 512 MiB of unread bytes.
+	defaultWindows = 1024
+
+	// longest caps a configured duration, so that sums of a few cannot overflow.
+	longest = 10 * 365 * 24 * time.Hour
+)
+
+var silentLogger = zap.NewNop()
+
+func (cfg Config) withDefaults() Config {
+	cfg.Logger = cmp.Or(cfg.Logger, silentLogger)
+	cfg.KeepAlive = max(0, min(cmp.Or(cfg.KeepAlive, defaultKeepAlive), longest))
+	cfg.Spin = max(-1, min(cfg.Spin, longest))
+	cfg.AckTimeout = min(cmp.Or(cfg.AckTimeout, 500*time.Millisecond), longest)
+	cfg.Slots = cmp.Or(cfg.Slots, link.OwnSlots)
+	cfg.SlotSize = cmp.Or(cfg.SlotSize, link.SmallSlot)
+	cfg.Window = cmp.Or(cfg.Window, defaultWindow)
+	cfg.Windows = cmp.Or(cfg.Windows, defaultWindows)
+	return cfg
+}
+
+func (cfg Config) options() fabric.Options {
+	opts := fabric.Options{
+		SendDepth:  fabric.SendDepth,
+		RecvDepth:  fabric.RecvDepth,
+		OwnDomain:  cfg.RemoteMemory,
+		TOS:        cfg.TOS,
+		AckTimeout: cfg.AckTimeout,
+		KeepAlive:  cfg.KeepAlive,
+	}
+	if cfg.RemoteMemory {
+		opts.SendDepth += onesided.Depth
+	}
+	return opts
+}

@@ -4,66 +4,84 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// hello returns this end's offer, which grants the receives posted so far.
-func (c *Conn) hello() wire.Hello {
+// hello returns this end's offer, which grants the receives queued so far.
+func (r *runner) hello() wire.Hello {
 	h := wire.Hello{
-		Version: wire.Version, Soft: c.info.Soft, Beacon: c.info.ProbeTarget, ReadDepth: c.info.ReadDepth,
-		Slots: c.rx.ungranted, SlotSize: c.cfg.SlotSize, Limit: c.cfg.Window,
+		Version: wire.Version, Soft: r.info.Soft, Beacon: r.info.ProbeTarget, ReadDepth: r.info.ReadDepth,
+		Shares: !r.cfg.DisableSharing, Window: r.cfg.Window, Windows: r.cfg.Windows, Addresses: r.sumAddresses(),
 	}
-	c.rx.ungranted = 0
-	if c.cfg.RemoteMemory {
-		h.Features |= wire.RemoteMemory | wire.UnalignedExports
-		if c.info.Atomics {
+	h.Slots, h.SlotSize = r.link.FirstGrant()
+	if r.cfg.RemoteMemory {
+		h.Features |= wire.RemoteMemory
+		if r.info.Atomics {
 			h.Features |= wire.Atomics
 		}
 	}
 	return h
 }
 
+func (r *runner) sumAddresses() uint32 {
+	dialer, listener := r.ends()
+	return wire.SumAddresses(*dialer, *listener)
+}
+
+func (r *runner) ends() (dialer, listener *netip.AddrPort) {
+	if r.listener == nil {
+		return &r.info.Local, &r.info.Remote
+	}
+	return &r.info.Remote, &r.info.Local
+}
+
 // handshake posts the first receives and sends hello.
-func (c *Conn) handshake(ctx context.Context, hello wire.Hello) (reply []byte, err error) {
-	if err := c.ep.Post(&c.batch); err != nil {
+func (r *runner) handshake(ctx context.Context, hello wire.Hello) (reply []byte, err error) {
+	_, err = r.link.Post()
+	if err != nil {
 		return nil, err
 	}
-	c.batch.Recvs = c.batch.Recvs[:0]
-	c.unlocked(func() { reply, err = c.ep.Handshake(ctx, hello.Marshal(), c.transportDown) })
-	c.info = c.ep.Info()
+	r.unlocked(func() { reply, err = r.ep.Handshake(ctx, hello.Marshal(), r.transportDown) })
 	return reply, err
 }
 
-// agree takes in the peer's hello.
-func (c *Conn) agree(ours, theirs wire.Hello) (err error) {
-	c.tx.credit.add(theirs.Slots, theirs.SlotSize)
-	c.tx.credit.limit = uint64(theirs.Limit)
-	if ep, ok := c.ep.(fabric.ReadDepthNegotiator); ok {
-		c.info.ReadDepth = ep.PeerReadDepth(theirs.ReadDepth)
+// agree takes in the peer's hello. Through NAT or a proxy, another dial to the same address
+// might reach another listener, so the trunk is shared only if both ends see the same addresses.
+func (r *runner) agree(ours, theirs wire.Hello) error {
+	if ep, ok := r.ep.(fabric.ReadDepthNegotiator); ok {
+		r.info.ReadDepth = ep.PeerReadDepth(theirs.ReadDepth)
 	}
-
-	p := &c.prober
-	if p.request, err = c.ep.Probe(theirs.Beacon); err != nil {
+	r.peerSoft = theirs.Soft
+	err := r.link.Agree(theirs)
+	if err != nil {
 		return err
 	}
-	p.request.ID, p.peerSoft = c.member.Tag()|idProbe, theirs.Soft
-	c.configureProber()
-
+	var memory trunk.Memory
 	if features := ours.Features & theirs.Features; features&wire.RemoteMemory != 0 {
 		// A device's atomics need not be those of RFC 7306, which soft has.
-		c.enableRemoteMemory(features&wire.Atomics != 0 && ours.Soft == theirs.Soft, features&wire.UnalignedExports != 0)
+		r.enableRemoteMemory(features&wire.Atomics != 0 && ours.Soft == theirs.Soft)
+		memory = r.memory
 	}
+	shared := ours.Shares && theirs.Shares && memory == nil && ours.Addresses == theirs.Addresses
+	r.trunk.Agree(theirs, shared, memory)
 	return nil
+}
+
+func (r *runner) enableRemoteMemory(atomics bool) {
+	r.memory = onesided.New(onesided.Connection{
+		Host: (*handler)(r), Lock: &r.mu, Member: r.member, Info: &r.info, Batch: r.link.Batch(),
+		Endpoint: r.ep, Probe: r.link.ProbeRequest(), FirstID: r.member.Tag() | uint64(link.KindOneSided), Atomics: atomics,
+	})
 }
 
 // reportLoopback gives both ends the addresses that TCP would, where the
 // transport has gone through another address in place of a loopback one.
-func (c *Conn) reportLoopback(dialled netip.Addr) {
-	listener, dialer := &c.info.Local, &c.info.Remote
-	if c.dialer {
-		listener, dialer = dialer, listener
-	}
+func (r *runner) reportLoopback(dialled netip.Addr) {
+	dialer, listener := r.ends()
 	if !dialled.IsValid() || listener.Addr().IsLoopback() {
 		return
 	}
@@ -73,12 +91,4 @@ func (c *Conn) reportLoopback(dialled netip.Addr) {
 	}
 	*listener = netip.AddrPortFrom(dialled, listener.Port())
 	*dialer = netip.AddrPortFrom(from, dialer.Port())
-}
-
-// start lets frames flow.
-func (c *Conn) start() {
-	c.phase = connected
-	c.engine.live.Store(c, nil)
-	c.life.startedAt = c.now()
-	c.schedule()
 }

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/poller"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/sim"
 )
@@ -27,7 +28,7 @@ type rig struct {
 // virtual time cannot see through.
 func newBubbleEngine(t fabric.Transport) *Engine {
 	e := NewEngine(t)
-	e.yield = runtime.Gosched
+	e.yield, e.maxTrunks = runtime.Gosched, func() int { return 1 }
 	return e
 }
 
@@ -35,7 +36,7 @@ func newBubbleEngine(t fabric.Transport) *Engine {
 type freezer struct{ thawed atomic.Pointer[chan struct{}] }
 
 func (f *freezer) control(e *Engine) {
-	e.sweeper.beforeRun = func() {
+	e.beforeTimer = func() {
 		if thawed := f.thawed.Load(); thawed != nil {
 			<-*thawed
 		}
@@ -126,4 +127,19 @@ func (r *rig) write(c *Conn, p []byte) {
 	r.t.Helper()
 	_, err := c.Write(p)
 	r.must(err)
+}
+
+// linkFailure returns why c's link has ended, or nil.
+func (c *Conn) linkFailure() error {
+	time.Sleep(poller.SlowestTick)
+	c.runner.mu.Lock()
+	defer c.runner.unlock()
+	return c.runner.life.cause
+}
+
+// wrapEndpoint replaces the endpoint of c's trunk, for all but posting.
+func wrapEndpoint[T fabric.Endpoint](c *Conn, wrap func(fabric.Endpoint) T) {
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	c.runner.ep = wrap(c.runner.ep)
 }

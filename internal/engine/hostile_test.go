@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/poller"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
@@ -28,9 +29,12 @@ type rogue struct {
 	key   uint32
 }
 
-const rogueLimit = 1 << 20
+var rogueHello = wire.Hello{
+	Version: wire.Version, Shares: true, Features: wire.RemoteMemory, Slots: 256, SlotSize: 512, Window: 1 << 20, Windows: 1,
+	Addresses: wire.SumAddresses(rogueAddr, rigAddr),
+}
 
-var rogueHello = wire.Hello{Version: 1, Features: wire.RemoteMemory, Slots: 256, SlotSize: 512, Limit: rogueLimit}
+var rogueAddr, rigAddr = netip.AddrPortFrom(sim.Host, 7), netip.AddrPortFrom(sim.Host, 40001)
 
 func ignoreDown(error) {}
 
@@ -57,7 +61,7 @@ func (r *rig) newRogue(ep fabric.Endpoint, err error) *rogue {
 }
 
 func (r *rig) dialRogue(hello []byte) (*rogue, error) {
-	g := r.newRogue(r.net.Dial(r.t.Context(), netip.AddrPort{}, r.ln.Addr(), rogueOptions))
+	g := r.newRogue(r.net.Dial(r.t.Context(), rogueAddr, r.ln.Addr(), rogueOptions))
 	reply, err := g.ep.Handshake(r.t.Context(), hello, ignoreDown)
 	if err == nil {
 		peer, err := wire.ParseHello(reply)
@@ -67,8 +71,8 @@ func (r *rig) dialRogue(hello []byte) (*rogue, error) {
 	return g, err
 }
 
-// send sends a frame, if the engine grants a slot for it.
-func (g *rogue) send(frame []byte) {
+// send sends a message, if the engine grants a slot for it.
+func (g *rogue) send(message []byte) {
 	poll := fabric.Poll{Done: make([]fabric.Completion, 0, 64)}
 	for tries := 0; g.slots == 0; tries++ {
 		if tries == 10 {
@@ -79,82 +83,66 @@ func (g *rogue) send(frame []byte) {
 		for _, done := range poll.Done {
 			var h wire.Header
 			if _, err := h.Parse(g.buf[done.ID*512:][:min(done.Len, 512)]); done.Err == nil && err == nil {
-				g.slots += int(h.Slots)
+				g.slots += h.Slots
 			}
 		}
 	}
 	g.slots--
-	g.r.must(g.ep.Post(&fabric.Batch{Sends: []fabric.Send{{Buf: frame, Inline: true}}}))
+	g.r.must(g.ep.Post(&fabric.Batch{Sends: []fabric.Send{{Buf: message, Inline: true}}}))
 	synctest.Wait()
 }
 
-func build(h wire.Header, body ...byte) []byte {
-	if h.Limit == 0 {
-		h.Limit = rogueLimit
-	}
-	frame := make([]byte, wire.HeaderSize, wire.HeaderSize+len(body))
-	h.Put(frame)
-	return append(frame, body...)
+func build(h wire.Header, frames ...[]byte) []byte {
+	message := make([]byte, wire.HeaderSize)
+	h.Put(message)
+	return append(message, slices.Concat(frames...)...)
 }
 
-func plain(t wire.Type, body ...byte) []byte { return build(wire.Header{Type: t}, body...) }
+func frame(t wire.Type, stream uint32, body ...byte) []byte {
+	return wire.AppendFrame(nil, t, stream, body)
+}
 
-func exportFrame(i int) []byte {
-	body := make([]byte, wire.WindowSize)
-	wire.Window{Token: wire.Token{byte(i), byte(i >> 8)}, Size: 1, Access: fabric.RemoteRead}.Put(body)
-	return build(wire.Header{Type: wire.Export, Slots: 1, SlotSize: 512}, body...) // room for the answers
+// plain returns a message with one frame for stream 1.
+func plain(t wire.Type, body ...byte) []byte { return build(wire.Header{}, frame(t, 1, body...)) }
+
+var oneSlot = wire.Header{Slots: 1, SlotSize: 512}
+
+func exportMessage(i int) []byte {
+	body := make([]byte, wire.GrantSize)
+	wire.Grant{Token: wire.Token{byte(i), byte(i >> 8)}, Size: 1, Access: fabric.RemoteRead}.Put(body)
+	return build(oneSlot, frame(wire.Export, 1, body...)) // a slot for the answer
 }
 
 // withRogue runs test on a connection that a rogue has opened.
 func withRogue(t *testing.T, cfg Config, test func(g *rogue, c *Conn)) {
-	inRig(t, sim.Config{MaxInline: smallSlot}, cfg, func(r *rig) {
+	inRig(t, sim.Config{MaxInline: link.SmallSlot}, cfg, func(r *rig) {
 		g, err := r.dialRogue(rogueHello.Marshal())
 		r.must(err)
-		g.send(plain(wire.Open))
+		g.send(plain(wire.Confirm))
 		test(g, r.accept())
 	})
 }
 
-func TestHostileFrames(t *testing.T) {
-	count, token := make([]byte, wire.CountSize), make([]byte, wire.TokenSize)
-	just := func(frames ...[]byte) func(int) []byte {
-		return func(i int) []byte { return frames[min(i, len(frames)-1)] }
-	}
-	// Each is sent again and again, and the key is what the error must say.
-	cases := map[string]func(i int) []byte{
-		"frame of 15 bytes":      just(plain(wire.Data)[:15]),
-		"unknown type":           just(plain(99)),
-		"body of 1 bytes":        just(plain(wire.Fin, 0)),
-		"out of turn":            just(plain(wire.Open)),
-		"beyond the limit":       just(plain(wire.Data, source[:1000]...)),
-		"limit falls":            just(build(wire.Header{Type: wire.Data, Limit: rogueLimit - 1}, 0)),
-		"too far ahead":          just(build(wire.Header{Type: wire.Data, Limit: math.MaxUint64}, 0)),
-		"slots granted":          just(build(wire.Header{Type: wire.Data, Slots: 1, SlotSize: 512})),
-		"slots of 8 bytes":       just(build(wire.Header{Type: wire.Data, Slots: 1, SlotSize: 8})),
-		"says nothing":           just(plain(wire.Data)),
-		"that says nothing":      func(i int) []byte { return build(wire.Header{Type: wire.Data, Limit: rogueLimit + uint64(i+1)}) },
-		"without a question":     just(build(wire.Header{Type: wire.Data, Flags: wire.Answer})),
-		"more recalls":           just(build(wire.Header{Type: wire.Data, Flags: wire.Recall})),
-		"second Fin":             just(plain(wire.Fin)),
-		"after the end":          just(plain(wire.Fin), plain(wire.Data, 1)),
-		"after Close":            just(plain(wire.Close, count...)),
-		"claim to have read":     just(plain(wire.Close, bytes.Repeat([]byte{1}, wire.CountSize)...)),
-		"repeated":               just(exportFrame(0)),
-		"one too many":           exportFrame,
-		"of an unknown export":   just(plain(wire.Revoke, token...)),
-		"that awaits none":       just(plain(wire.Noted, token...)),
-		"that was not revoked":   just(plain(wire.Release, token...)),
-		"export of 0 bytes at 0": just(plain(wire.Export, make([]byte, wire.WindowSize)...)),
-	}
-	for want, frame := range cases {
+// A script gives a rogue's messages by their numbers.
+type script func(i int) []byte
+
+// just repeats the last of messages.
+func just(messages ...[]byte) script {
+	return func(i int) []byte { return messages[min(i, len(messages)-1)] }
+}
+
+// expectViolations checks that each script ends the rogue's trunk with an error that has the
+// script's name in it, and no other trunk.
+func expectViolations(t *testing.T, cfg Config, scripts map[string]script) {
+	for want, message := range scripts {
 		t.Run(want, func(t *testing.T) {
-			withRogue(t, Config{RemoteMemory: true, Window: 10_000}, func(g *rogue, c *Conn) {
+			withRogue(t, cfg, func(g *rogue, c *Conn) {
 				a, b := g.r.pair()
-				for i := 0; i < 2*wire.MaxSlots && c.failure() == nil; i++ {
-					g.send(frame(i))
+				for i := 0; i < 2*wire.MaxSlots && c.linkFailure() == nil; i++ {
+					g.send(message(i))
 				}
-				if err := c.failure(); !errors.Is(err, syscall.EPROTO) || !strings.Contains(err.Error(), want) {
-					t.Errorf("the connection ended with %v", err)
+				if err := c.linkFailure(); !errors.Is(err, syscall.EPROTO) || !strings.Contains(err.Error(), want) {
+					t.Errorf("the trunk ended with %v", err)
 				}
 				g.r.write(a, []byte("a bystander"))
 				_, err := b.Read(make([]byte, 1))
@@ -164,17 +152,70 @@ func TestHostileFrames(t *testing.T) {
 	}
 }
 
-func (c *Conn) failure() error {
-	time.Sleep(poller.SlowestTick)
-	c.mu.Lock()
-	defer c.unlock()
-	return c.life.cause
+var count = make([]byte, wire.CountSize)
+
+func TestHostileMessages(t *testing.T) {
+	none := wire.Header{}
+	expectViolations(t, Config{Window: 10_000, Windows: 1}, map[string]script{
+		"message of 7 bytes":       just(build(none)[:7]),
+		"flags 0x80":               just(build(wire.Header{Flags: 0x80})),
+		"slots granted":            just(build(oneSlot)),
+		"slots of 16 bytes":        just(build(wire.Header{Slots: 1, SlotSize: 16})),
+		"says nothing":             just(build(none)),
+		"more recalls":             just(build(wire.Header{Flags: wire.Recall})),
+		"claim to have received":   just(build(wire.Header{Received: 9}, frame(wire.Fin, 1))),
+		"frame of 7 bytes":         just(plain(wire.Fin)[:15]),
+		"unknown type":             just(plain(99)),
+		"body of 1 bytes":          just(plain(wire.Fin, 0)),
+		"type 3 out of turn":       just(plain(wire.Confirm)),
+		"type 2 out of turn":       just(plain(wire.Accept, 0, 1)),
+		"opened out of turn":       just(plain(wire.Open)),
+		"stream 2, which was":      just(build(none, frame(wire.Data, 2, 0))),
+		"stream 0, which was":      just(build(none, frame(wire.Goaway, 0))),
+		"before the start":         just(build(none, frame(wire.Open, 2), frame(wire.Data, 2, 0))),
+		"after its end":            just(plain(wire.Fin), plain(wire.Data, 1)),
+		"beyond the stream's":      just(plain(wire.Data, source[:1000]...)),
+		"window of 0 bytes behind": just(build(none, wire.AppendWindow(nil, 1, 1, 0))),
+		"window of 1073741824":     just(build(none, wire.AppendWindow(nil, 1, 0, 1<<30))),
+		"limit goes from":          just(build(none, wire.AppendCount(nil, wire.Limit, 0, math.MaxUint64))),
+		"ended twice":              just(plain(wire.Fin)),
+		"claim to have read":       just(build(none, wire.AppendCount(nil, wire.Close, 1, 1))),
+		"with 1 streams open":      just(build(none, frame(wire.Bye, 0))),
+		"was not agreed on":        just(exportMessage(0)),
+		"beyond the trunk's": just(
+			build(none, frame(wire.Open, 2), frame(wire.Data, 1, source[:1000]...)),
+			build(none, frame(wire.Confirm, 2)),
+			build(none, frame(wire.Data, 1, source[:500]...), frame(wire.Data, 2, source[:500]...))),
+		"more than 65536 streams": func(i int) []byte {
+			var opens []byte
+			for n := range 200 {
+				opens = wire.AppendFrame(opens, wire.Open, uint32(2+200*i+n), nil)
+			}
+			return build(oneSlot, opens)
+		},
+	})
 }
 
-func TestExportWithoutTheFeature(t *testing.T) {
-	withRogue(t, Config{}, func(g *rogue, c *Conn) {
-		g.send(exportFrame(0))
-		g.r.want(readToEnd(c), syscall.EPROTO)
+func TestHostileExports(t *testing.T) {
+	token := make([]byte, wire.TokenSize)
+	expectViolations(t, Config{RemoteMemory: true}, map[string]script{
+		"opened out of turn":     just(build(wire.Header{}, frame(wire.Open, 2))),
+		"repeated":               just(exportMessage(0)),
+		"one too many":           exportMessage,
+		"of an unknown export":   just(plain(wire.Revoke, token...)),
+		"that awaits none":       just(plain(wire.Noted, token...)),
+		"that was not revoked":   just(plain(wire.Release, token...)),
+		"export of 0 bytes at 0": just(plain(wire.Export, make([]byte, wire.GrantSize)...)),
+	})
+}
+
+// A dialer that never confirms keeps its place in the backlog only for a while.
+func TestUnconfirmedDialsDoNotFillTheBacklogForGood(t *testing.T) {
+	withRogue(t, Config{}, func(g *rogue, _ *Conn) {
+		for i := range uint32(defaultBacklog) {
+			g.send(build(oneSlot, frame(wire.Open, 2+i)))
+		}
+		g.r.takes(openTimeout/2, openTimeout+time.Second, func() { g.r.pair() })
 	})
 }
 
@@ -186,13 +227,13 @@ func changed(change func(*wire.Hello)) []byte {
 
 var badHellos = [][]byte{
 	nil, []byte("GET / HTTP/1.1\r\n"), rogueHello.Marshal()[:12],
-	changed(func(h *wire.Hello) { h.Version = 0 }),
+	changed(func(h *wire.Hello) { h.Window = 1 }),
 	changed(func(h *wire.Hello) { h.Slots = 1 }),
 	changed(func(h *wire.Hello) { h.SlotSize = 1 }),
 }
 
 func TestHostileDialer(t *testing.T) {
-	inRig(t, sim.Config{MaxInline: smallSlot}, Config{}, func(r *rig) {
+	inRig(t, sim.Config{MaxInline: link.SmallSlot}, Config{}, func(r *rig) {
 		for _, hello := range badHellos {
 			_, err := r.dialRogue(hello)
 			rejected := (*fabric.RejectedError)(nil)
@@ -201,7 +242,7 @@ func TestHostileDialer(t *testing.T) {
 			}
 		}
 
-		// One never opens, and one sends bytes without opening.
+		// One never confirms, and one sends bytes without confirming.
 		before := r.net.Usage().Endpoints
 		_, err := r.dialRogue(rogueHello.Marshal())
 		r.must(err)
@@ -209,20 +250,18 @@ func TestHostileDialer(t *testing.T) {
 		r.must(err)
 		g.send(plain(wire.Data, 1))
 		time.Sleep(openTimeout + time.Second)
-		if got := r.net.Usage().Endpoints - before; got != 2 || len(r.ln.ready) > 0 || len(r.ln.backlog) > 0 {
-			t.Errorf("%d endpoints beside the rogues' own, and a backlog of %d", got-2, len(r.ln.backlog))
+		if got := r.net.Usage().Endpoints - before; got != 2 || r.ln.backlog.len() > 0 {
+			t.Errorf("%d endpoints beside the rogues' own, and a backlog of %d", got-2, r.ln.backlog.len())
 		}
 		r.pair()
 	})
 }
 
 func TestDialerOfALaterVersion(t *testing.T) {
-	inRig(t, sim.Config{MaxInline: smallSlot}, Config{}, func(r *rig) {
-		hello := append(changed(func(h *wire.Hello) { h.Version, h.Features = 7, 0xfffffff0 }), "more"...)
-		hello[5] += 4
-		g, err := r.dialRogue(hello)
+	inRig(t, sim.Config{MaxInline: link.SmallSlot}, Config{}, func(r *rig) {
+		g, err := r.dialRogue(changed(func(h *wire.Hello) { h.Version, h.Features = 7, 0xfff0 }))
 		r.must(err)
-		g.send(plain(wire.Open))
+		g.send(plain(wire.Confirm))
 		g.send(plain(wire.Data, 1))
 		_, err = r.accept().Read(make([]byte, 1))
 		r.must(err)
@@ -230,7 +269,7 @@ func TestDialerOfALaterVersion(t *testing.T) {
 }
 
 func TestHostileListener(t *testing.T) {
-	for _, reply := range append(slices.Clone(badHellos), changed(func(h *wire.Hello) { h.Version = 2 })) {
+	for _, reply := range append(slices.Clone(badHellos), changed(func(h *wire.Hello) { h.Version = 1 }), changed(func(h *wire.Hello) { h.Version = 3 })) {
 		inRig(t, sim.Config{}, Config{}, func(r *rig) {
 			ln, err := r.net.Listen(netip.AddrPortFrom(sim.Host, 0), rogueOptions)
 			r.must(err)
@@ -249,30 +288,32 @@ func TestHostileListener(t *testing.T) {
 	}
 }
 
-// FuzzReceive feeds the engine frames, each behind a length byte. Whatever they
+// FuzzReceive feeds the engine messages, each behind a length byte. Whatever they
 // say, it must not panic, misuse its device, leak, or invent bytes.
 func FuzzReceive(f *testing.F) {
-	join := func(frames ...[]byte) (script []byte) {
-		for _, frame := range frames {
-			script = append(append(script, byte(len(frame))), frame...)
+	join := func(messages ...[]byte) (script []byte) {
+		for _, message := range messages {
+			script = append(append(script, byte(len(message))), message...)
 		}
 		return script
 	}
-	f.Add(join(build(wire.Header{Type: wire.Data, Flags: wire.Ask | wire.Starved, Slots: 2, SlotSize: 512}, source[:48]...), plain(wire.Fin)))
-	f.Add(join(build(wire.Header{Type: wire.Data, Flags: wire.Recall}), build(wire.Header{Type: wire.Close, Flags: wire.Waiting}, make([]byte, 8)...)))
-	f.Add(join(exportFrame(0), plain(wire.Revoke, make([]byte, 16)...), plain(wire.Reset, make([]byte, 8)...)))
-	f.Fuzz(func(t *testing.T, script []byte) {
-		withRogue(t, Config{RemoteMemory: true, SlotSize: wire.MinSlotSize, Window: 2 * wire.MinLimitStep}, func(g *rogue, c *Conn) {
+	f.Add(false, join(build(wire.Header{Flags: wire.Starved, Slots: 2, SlotSize: 512}, frame(wire.Data, 1, source[:48]...)), plain(wire.Fin)))
+	f.Add(false, join(build(wire.Header{Flags: wire.Recall, Received: 1}), plain(wire.Shutdown, count...), plain(wire.Close, count...)))
+	f.Add(false, join(
+		build(oneSlot, frame(wire.Open, 2), frame(wire.Open, 3), frame(wire.Blocked, 1)),
+		build(oneSlot, frame(wire.Confirm, 2), frame(wire.Data, 2, 7), frame(wire.Reset, 3, count...)),
+		build(oneSlot, wire.AppendWindow(nil, 1, 500, 4096), wire.AppendCount(nil, wire.Limit, 0, 1<<20+1)),
+		build(oneSlot, frame(wire.Close, 1, count...), frame(wire.Close, 2, count...), frame(wire.Bye, 0))))
+	f.Add(true, join(exportMessage(0), plain(wire.Revoke, make([]byte, 16)...), plain(wire.Reset, count...)))
+	f.Fuzz(func(t *testing.T, remoteMemory bool, script []byte) {
+		withRogue(t, Config{RemoteMemory: remoteMemory, SlotSize: wire.MinSlotSize, Window: wire.MinWindow, Windows: 1}, func(g *rogue, c *Conn) {
 			g.r.write(c, source[:1000])
 			var sent []byte
-			for rest := script[:min(len(script), 2000)]; len(rest) > 1; {
-				frame := rest[1:][:min(max(1, int(rest[0])), len(rest)-1, wire.MinSlotSize)]
-				rest = rest[1+len(frame):]
-				var h wire.Header
-				if body, err := h.Parse(frame); err == nil && h.Type == wire.Data {
-					sent = append(sent, body...)
-				}
-				g.send(frame)
+			for rest := script[:min(len(script), 3000)]; len(rest) > 1; {
+				message := rest[1:][:min(max(1, int(rest[0])), len(rest)-1, wire.MinSlotSize)]
+				rest = rest[1+len(message):]
+				sent = append(sent, bytesOfFirstStream(message)...)
+				g.send(message)
 			}
 			g.r.must(c.SetReadDeadline(time.Now().Add(time.Second)))
 			got := make([]byte, len(script)+1)
@@ -281,4 +322,14 @@ func FuzzReceive(f *testing.F) {
 			}
 		})
 	})
+}
+
+func bytesOfFirstStream(message []byte) (data []byte) {
+	var f wire.Frame
+	for frames, err := new(wire.Header).Parse(message); err == nil && len(frames) > 0; {
+		if frames, err = f.Parse(frames); err == nil && f.Type == wire.Data && f.Stream == 1 {
+			data = append(data, f.Body...)
+		}
+	}
+	return data
 }

@@ -14,13 +14,13 @@ func (s semaphore) do(f func()) {
 	f()
 }
 
-// maxCallsPerHost is how many connections to one host are torn down at once. Each
+// maxCallsPerHost is how many links to one host are torn down at once. Each
 // takes a thread while the driver works.
 const maxCallsPerHost = 4
 
 // A hostLimiter is a semaphore for each peer's host. An iWARP card can take a
-// minute to tear down a connection to a dead host, and that must not hold up
-// connections to the others. The zero value is ready.
+// minute to tear down a link to a dead host, and that must not hold up
+// links to the others. The zero value is ready.
 type hostLimiter struct {
 	mu    sync.Mutex // guards hosts, and the counts in it
 	hosts map[netip.Addr]*hostCalls

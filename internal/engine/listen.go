@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -13,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
@@ -22,16 +22,19 @@ const (
 
 	// MaxBacklog bounds the backlog of a listener.
 	MaxBacklog = 1 << 16
+
+	// maxIdleTrunks is how many trunks without a stream a listener keeps, since each pins memory.
+	maxIdleTrunks = 1024
 )
 
 // ListenConfig configures a listener and the connections that it accepts.
 type ListenConfig struct {
-	Backlog int // most connections in their handshake or waiting for Accept
+	Backlog int // most connections that have been answered and wait for Accept
 	V6Only  bool
 	Config
 }
 
-// A Listener completes handshakes in the background, and hands out the results.
+// A Listener answers dials in the background, and hands out the connections.
 type Listener struct {
 	engine *Engine
 	inner  fabric.Listener
@@ -41,11 +44,13 @@ type Listener struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	backlog chan struct{}  // holds a token for each connection not yet accepted
-	ready   chan *Conn     // those of them that are open
-	workers sync.WaitGroup // serve, and the handshakes that it starts
-	closed  atomic.Bool
-	once    sync.Once // for Close
+	backlog    backlog
+	trunks     sync.Map // holds each *runner that has not finished, as a key
+	idleTrunks atomic.Int32
+	requests   semaphore      // has a token for each request for a trunk that waits for the backlog
+	workers    sync.WaitGroup // serve, and the handshakes that it starts
+	closed     atomic.Bool
+	once       sync.Once // for Close
 }
 
 // Listen listens on addr, which is as for fabric.Transport.
@@ -59,26 +64,70 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 		return nil, err
 	}
 	l := &Listener{
-		engine: e, inner: inner, cfg: cfg,
-		backlog: make(chan struct{}, cfg.Backlog), ready: make(chan *Conn, cfg.Backlog),
+		engine: e, inner: inner, cfg: cfg, requests: make(semaphore, maxWaitingRequests),
+		backlog: backlog{size: cfg.Backlog, changed: make(chan struct{}, 1)},
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
+	e.listeners.Store(l, nil)
 	l.workers.Go(l.serve)
-	e.live.Store(l, nil)
 	return l, nil
 }
 
 func listenOn(t fabric.Transport, addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
 	if sharer, ok := t.(fabric.PortSharer); ok {
-		return sharer.ListenShared(addr, opts, loopbackOf)
+		return sharer.ListenShared(addr, opts, wire.LoopbackOf)
 	}
 	return t.Listen(addr, opts)
 }
 
-// loopbackOf returns the loopback address that a dialer's hello names, if any.
-func loopbackOf(data []byte) netip.Addr {
-	hello, _ := wire.ParseHello(data) // serve refuses a bad one
-	return hello.Loopback
+func (l *Listener) serve() {
+	for {
+		req, err := l.inner.Next()
+		if err == nil {
+			l.handle(req)
+			continue
+		}
+		if !errors.Is(err, net.ErrClosed) {
+			l.cfg.Logger.Error("listener failed", zap.Stringer("local", l.Addr()), zap.Error(err))
+		}
+		l.cancel(err)
+		l.stopAdmitting()
+		return
+	}
+}
+
+// stopAdmitting resets the connections that were never accepted, and retires the trunks.
+// Their dialers then make new ones, which reach whoever listens on the port next.
+func (l *Listener) stopAdmitting() {
+	for _, c := range l.backlog.close() {
+		c.reset()
+	}
+	for key := range l.trunks.Range {
+		r := key.(*runner)
+		r.mu.Lock()
+		r.retire()
+		r.unlock()
+	}
+}
+
+// retire ends the admission of streams on a trunk whose listener has closed.
+func (r *runner) retire() {
+	r.trunk.Retire()
+	for _, s := range r.trunk.Streams() {
+		if !s.IsEstablished() {
+			connOf(s).end(trunk.Reset)
+		}
+	}
+}
+
+// countIdle notes that a trunk has lost its last stream or has got one, and reports
+// whether it is one idle trunk too many.
+func (l *Listener) countIdle(idle bool) (tooMany bool) {
+	if !idle {
+		l.idleTrunks.Add(-1)
+		return false
+	}
+	return l.idleTrunks.Add(1) > maxIdleTrunks
 }
 
 // Addr returns the address listened on.
@@ -90,14 +139,13 @@ func (l *Listener) Accept() (*Conn, error) { return l.AcceptUntil(nil) }
 // AcceptUntil is Accept, but fails with os.ErrDeadlineExceeded, which is not final, if
 // timeout is closed while it waits.
 func (l *Listener) AcceptUntil(timeout <-chan struct{}) (*Conn, error) {
-	if l.ctx.Err() == nil {
-		select {
-		case c := <-l.ready:
-			<-l.backlog
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.rx.size.mayGrow = true
+	for l.ctx.Err() == nil {
+		c := l.backlog.pop()
+		if c != nil {
 			return c, nil
+		}
+		select {
+		case <-l.backlog.changed:
 		case <-timeout:
 			return nil, os.ErrDeadlineExceeded
 		case <-l.ctx.Done():
@@ -109,77 +157,15 @@ func (l *Listener) AcceptUntil(timeout <-chan struct{}) (*Conn, error) {
 	return nil, context.Cause(l.ctx)
 }
 
-// Close frees the port, and resets the connections that were never accepted.
+// Close frees the port, and resets the connections that were never accepted. The others live on.
 func (l *Listener) Close() error {
 	err := net.ErrClosed
 	l.once.Do(func() {
 		l.closed.Store(true)
-		l.engine.live.Delete(l)
 		l.cancel(net.ErrClosed)
 		err = l.inner.Close()
 		l.workers.Wait()
-		for {
-			select {
-			case c := <-l.ready:
-				_ = c.whileInUse(func() { c.beginClose(resetQueued) }) // nobody else can have closed it
-			default:
-				return
-			}
-		}
+		l.engine.listeners.Delete(l)
 	})
 	return err
-}
-
-func (l *Listener) serve() {
-	for {
-		req, err := l.inner.Next()
-		if err != nil {
-			if !errors.Is(err, net.ErrClosed) {
-				l.cfg.Logger.Error("listener failed", zap.Stringer("local", l.Addr()), zap.Error(err))
-			}
-			l.cancel(err)
-			return
-		}
-		hello, err := wire.ParseHello(req.Data())
-		if err != nil {
-			l.refuse(req, wire.RefusedHello, err)
-			continue
-		}
-		if err := l.checkAddress(req, hello.Loopback); err != nil {
-			l.refuse(req, wire.RefusedAddress, err)
-			continue
-		}
-		select {
-		case l.backlog <- struct{}{}:
-			l.workers.Go(func() { l.admit(req, hello) })
-		default:
-			l.refuse(req, wire.RefusedBacklog, fmt.Errorf("the backlog of %d is full", l.cfg.Backlog))
-		}
-	}
-}
-
-// checkAddress does the filtering that rdma_cm leaves undone: it treats a
-// loopback address as a wildcard, and believes what a dialer says of itself.
-func (l *Listener) checkAddress(req fabric.Request, loopback netip.Addr) error {
-	local, remote := req.Addrs()
-	bound, dialled := l.Addr().Addr(), cmp.Or(loopback, local.Addr())
-	if (dialled.IsLoopback() || remote.Addr().IsLoopback()) && !req.SameHost() {
-		return errors.New("another host claims a loopback address")
-	}
-	if !fabric.Accepts(bound, l.cfg.V6Only, dialled) {
-		return fmt.Errorf("the request is for %v", dialled)
-	}
-	return nil
-}
-
-func (l *Listener) refuse(req fabric.Request, why wire.Refusal, err error) {
-	req.Reject(why.Marshal())
-	l.logRefusal(req, err)
-}
-
-func (l *Listener) logRefusal(req fabric.Request, err error) {
-	local, remote := req.Addrs()
-	metrics.refused.Add(1)
-	l.cfg.Logger.Warn("connection not accepted",
-		zap.Stringer("local", local), zap.Stringer("remote", remote), zap.Error(err))
 }

@@ -1,105 +1,111 @@
 package engine
 
 import (
-	"context"
+	"errors"
 	"io"
 	"net"
-	"os"
-
-	"github.com/rdmanet/rdmanet/internal/engine/poller"
+	"syscall"
+	"time"
 )
 
+// maxReadBuffer bounds SetReadBuffer.
+const maxReadBuffer = 8 << 20
+
 // Read is net.Conn's. Bytes that have arrived come before any error of the peer's.
-func (c *Conn) Read(p []byte) (n int, err error) {
-	c.mu.Lock()
-	if r := &c.reads; r.active == 0 && !r.disabled && !r.deadline.Passed() && c.rx.takeFromFrame(p) {
-		c.mu.Unlock()
-		return len(p), nil
-	}
-	c.reads.active++
-	if len(p) > 0 {
-		if err = c.awaitBytes(); err == nil {
-			n = c.take(p)
+func (c *Conn) Read(p []byte) (int, error) { return c.ReadWithin(p, forever) }
+
+// ReadWithin is Read, but fails with ErrNotReady after timeout. With a timeout of zero
+// it does not wait, and a negative one has no end.
+func (c *Conn) ReadWithin(p []byte, timeout time.Duration) (n int, err error) {
+	r, k := c.runner, call{who: &c.reads, timeout: timeout}
+	r.mu.Lock()
+	if len(p) == 0 {
+		if !c.inUse() {
+			err = net.ErrClosed
 		}
-	} else if !c.closer.inUse() {
-		err = net.ErrClosed
+		r.mu.Unlock()
+		return 0, err
 	}
-	c.endRead()
+	err = c.enter(&k)
+	if err == nil {
+		c.stream.SetReading(true)
+		n, err = c.awaitBytes(&k, p)
+		if err == nil {
+			n += c.take(p[n:])
+		}
+		c.endRead()
+	}
+	r.unlock()
 	return n, err
 }
 
-// endRead ends a call that is counted in reads.active, and releases the lock.
 func (c *Conn) endRead() {
-	if c.reads.active--; c.reads.active > 0 {
-		c.reads.ready.Wake() // it may have waited for this call's copy
-	}
-	c.rx.sweepsSinceRead = 0
-	c.sweepIfUnread()
-	c.unlock()
+	c.stream.SetReading(false)
+	c.reads.leave()
 }
 
-// awaitBytes waits until the caller may take unread bytes, or returns why it
-// never will.
-func (c *Conn) awaitBytes() error {
-	r := &c.reads
-	for {
+// awaitBytes waits until the stream has unread bytes, or some have gone straight to p. It
+// returns how many have, or else why none will come.
+func (c *Conn) awaitBytes(k *call, p []byte) (n int, err error) {
+	r, s := c.runner, &c.stream
+	for !s.HasBytes() {
 		switch {
-		case !c.closer.inUse():
-			return net.ErrClosed
-		case r.deadline.Passed():
-			return os.ErrDeadlineExceeded
-		case r.disabled:
-			return io.EOF
-		case r.copying:
-			c.member.Wait(context.Background(), &r.ready, nil)
-			continue
-		case c.rx.hasBytes():
-			r.replyExpected = false
-			return nil
-		case c.rx.ended:
-			return io.EOF
-		case c.phase == finished:
-			return c.life.cause
+		case s.AtEOF():
+			return 0, io.EOF
+		case c.hasEnded():
+			return 0, c.reportFailure()
 		}
-		c.member.Wait(context.Background(), &r.ready, c.noteReaderWaits())
+		spins := &r.readSpins
+		if c.replyExpected {
+			spins = &r.replySpins
+		}
+		s.Offer(p)
+		err = c.pause(k, spins)
+		n = s.Withdraw()
+		if n > 0 {
+			break
+		}
+		if err == nil {
+			err = c.interruption(k.who)
+		}
+		if err != nil {
+			return 0, err
+		}
 	}
+	c.replyExpected = false
+	return n, nil
 }
 
-// noteReaderWaits lets the ring grow, and releases the small writes that are being held,
-// since the reader may be waiting for the reply to them. It returns the record of spins
-// for this wait.
-func (c *Conn) noteReaderWaits() *poller.Backoff {
-	c.rx.size.readerWaited, c.tx.holding = true, false
-	if c.reads.replyExpected {
-		return &c.reads.replySpins
-	}
-	return &c.reads.spins
+// reportFailure returns failure, and notes that the application has been told of it.
+func (c *Conn) reportFailure() error {
+	err := c.failure()
+	c.resetReported = errors.Is(err, syscall.ECONNRESET)
+	return err
 }
 
-// take moves unread bytes to p, of which there is at least one.
+// take moves unread bytes to p. For a long copy it drops the lock, so that the trunk's
+// other work goes on meanwhile.
 func (c *Conn) take(p []byte) (n int) {
-	for n < len(p) && c.rx.hasBytes() && !c.reads.disabled {
-		copied := c.copyFor(&c.reads, p[n:], c.rx.peek())
-		c.rx.advance(copied)
-		if n += copied; copied > smallSlot && n < len(p) {
-			c.flush() // so that the peer can refill the ring during a long read
+	r, s := c.runner, &c.stream
+	for s.HasBytes() && n < len(p) {
+		if n += s.Read(p[n:]); n == len(p) || !s.HasBytes() {
+			break
 		}
+		piece := s.Take()
+		r.unlock() // which lets the peer refill the ring during a long read
+		copied := copy(p[n:], piece.Bytes())
+		r.mu.Lock()
+		s.Return(piece, copied)
+		n += copied
 	}
 	return n
 }
 
-// sweepIfUnread has the sweeper visit c, if slots or memory may otherwise be held
-// for a Read that does not come.
-func (c *Conn) sweepIfUnread() {
-	if c.rx.arrivals.Len() > 0 && c.reads.active == 0 || c.rx.hasIdleSpill() {
-		c.sweepSoon()
-	}
-}
-
 // CloseRead makes Read return io.EOF, and drops whatever the peer sends.
-func (c *Conn) CloseRead() error {
-	return c.whileInUse(func() {
-		c.reads.disabled = true
-		c.reads.ready.Wake()
-	})
+func (c *Conn) CloseRead() error { return c.whileInUse(c.stream.CloseRead) }
+
+// SetReadBuffer lets the peer write n bytes ahead of the reader, if that is more than usual.
+func (c *Conn) SetReadBuffer(n int) error {
+	// A window is only renewed when half of it is left.
+	return c.whileInUse(func() { c.stream.SetLeastWindow(2 * uint64(max(0, min(n, maxReadBuffer)))) })
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/sim"
 )
@@ -29,10 +30,10 @@ func TestRegionOutlastsReadsOnAnEndingConnection(t *testing.T) {
 				owner, reader := r.pair()
 				region, err := onesided.NewRegion(1 << 20)
 				r.must(err)
-				x, err := owner.memory.Export(region, fabric.RemoteRead)
+				x, err := owner.runner.memory.Export(region, fabric.RemoteRead)
 				r.must(err)
 				token := x.Token()
-				remote, err := reader.memory.Import(token[:])
+				remote, err := reader.runner.memory.Import(token[:])
 				r.must(err)
 				var j onesided.Job
 				r.must(j.Add(onesided.Op{Kind: fabric.OpRead, Remote: remote, Buf: make([]byte, 1<<20)}))
@@ -48,8 +49,8 @@ func TestRegionOutlastsReadsOnAnEndingConnection(t *testing.T) {
 				synctest.Wait()
 				if !c.byOwner {
 					r.want(readToEnd(owner), io.EOF)
-					if reader.readsLeft() > 0 && owner.peerEnd() == peerShutDown {
-						t.Error("Close with Waiting came before the reads had completed")
+					if reader.readsLeft() > 0 && owner.peerEnd() == trunk.Shutdown {
+						t.Error("Shutdown came before the reads had completed")
 					}
 				}
 				go func() { withdrawn <- region.Close() }()
@@ -71,13 +72,13 @@ func TestRegionOutlastsReadsOnAnEndingConnection(t *testing.T) {
 }
 
 func (c *Conn) readsLeft() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.oneSidedReads()
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	return c.runner.memory.ReadsInFlight()
 }
 
-func (c *Conn) peerEnd() peerState {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.closer.peer
+func (c *Conn) peerEnd() trunk.Ending {
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	return c.stream.PeerEnding()
 }

@@ -14,19 +14,19 @@ const silenceLasts = 30 * time.Second
 // with many connections to a dead one does not wait for each. The zero value is
 // ready.
 type silentHosts struct {
-	mu      sync.Mutex // guards foundAt; taken after a connection's
-	foundAt map[netip.Addr]time.Duration
+	mu      sync.Mutex // guards foundAt; taken after a runner's
+	foundAt map[netip.Addr]time.Time
 }
 
 // add notes that host has stopped answering.
-func (s *silentHosts) add(host netip.Addr, now time.Duration) {
+func (s *silentHosts) add(host netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.foundAt, func(_ netip.Addr, at time.Duration) bool { return now-at > silenceLasts })
+	maps.DeleteFunc(s.foundAt, func(_ netip.Addr, at time.Time) bool { return time.Since(at) > silenceLasts })
 	if s.foundAt == nil {
-		s.foundAt = map[netip.Addr]time.Duration{}
+		s.foundAt = map[netip.Addr]time.Time{}
 	}
-	s.foundAt[host] = now
+	s.foundAt[host] = time.Now()
 }
 
 // forget notes that host has confirmed a delivery.
@@ -36,10 +36,10 @@ func (s *silentHosts) forget(host netip.Addr) {
 	delete(s.foundAt, host)
 }
 
-// silentSince reports whether host was found silent after lastHeard.
-func (s *silentHosts) silentSince(host netip.Addr, lastHeard, now time.Duration) bool {
+// silentFor reports whether host has been found silent within the last d.
+func (s *silentHosts) silentFor(host netip.Addr, d time.Duration) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	at, ok := s.foundAt[host]
-	return ok && lastHeard < at && now-at <= silenceLasts
+	return ok && time.Since(at) < min(d, silenceLasts)
 }

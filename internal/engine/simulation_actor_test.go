@@ -7,26 +7,29 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing/synctest"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// This file holds what the two applications of TestSimulation do.
+// This file holds what the applications of TestSimulation do.
 
-// An actor is the application at one end.
+// An actor is the application at one end of a connection.
 type actor struct {
-	*Conn
-	peer   *actor
-	stream []byte // what it writes
-	buf    []byte
+	*Conn           // nil until Accept has returned it
+	side  int       // 0 at the dialer
+	dial  *dialCall // at the dialer
+	peer  *actor
+	bytes []byte // what it writes
 
 	region     *onesided.Region // that it writes from, or nil
 	fromRegion bool             // the write under way does
@@ -46,7 +49,7 @@ type ending uint8
 
 const (
 	stillOpen ending = iota
-	closed
+	closedPlainly
 	shutDown
 	reset
 )
@@ -59,68 +62,95 @@ var source = func() []byte {
 
 const mostAtOnce = 200_000
 
-var readBuffers = [2][]byte{make([]byte, mostAtOnce), make([]byte, mostAtOnce)}
+var readBuffers = sync.Pool{New: func() any { return new([mostAtOnce]byte) }}
+
+// newActor returns an actor whose bytes start anywhere, so that those of another stream show up.
+func (w *world) newActor(side int) *actor {
+	return &actor{side: side, bytes: source[w.rng.IntN(1<<20):]}
+}
 
 func (w *world) act(mostSize int, endsEarly bool) {
-	a, size := pick(w.rng, w.ends[:]...), 1+w.rng.IntN(1+w.rng.IntN(mostSize))
 	switch n := w.rng.IntN(1000); {
-	case n < 300:
-		w.write(a, size, pick(w.rng, 1, 1, 12))
-	case n < 500:
-		w.read(a, pick(w.rng, size, mostSize))
-	case n < 502:
-		if !w.visiting && !a.sharing && !a.peer.sharing && !a.fromRegion && (w.separate || !a.peer.fromRegion) { // whose calls have time limits
-			w.pausedOnce = true
-			w.pause(slices.Index(w.ends[:], a), func() {
-				if w.separate {
-					w.write(a.peer, size, 1)
-					w.aside(synctest.Wait)
-					if endsEarly {
-						w.end(a.peer, closed)
-					}
-				}
-			})
-		}
-	case n < 515:
-		w.visit()
-	case n < 580:
+	case n < 30:
+		w.dial()
+	case n < 50:
+		w.disturbDial()
+	case n < 90:
+		w.accept()
+	case n < 93:
+		w.restartListener()
+	case n < 130:
 		w.sleep(spinStep)
-	case n < 880:
+	case n < 400:
 		for range pick(w.rng, 1, 3, 20) {
 			w.net.Step(w.rng)
 			w.aside(synctest.Wait)
 		}
-	case n < 930:
-		w.sleep(sweepEvery)
-	case n < 945:
-		w.pass(pick(w.rng, growPeriod, 2*sizePeriod))
-	case n < 965:
-		set := pick(w.rng, a.SetReadDeadline, a.SetWriteDeadline)
-		_ = set(pick(w.rng, time.Time{}, time.Time{}, time.Now(), time.Now().Add(2*sweepEvery)))
-	case n < 970:
-		w.closeRegion(a)
-	case n < 975:
+	case n < 430:
+		w.sleep(trunk.SweepEvery)
+	case n < 435:
+		w.pass(pick(w.rng, link.Period/10, 2*link.Period, idleLinger))
+	case n < 440:
 		w.net.Startle(w.rng)
-	case n < 985:
-		w.share(a, size)
-	case !endsEarly:
-	case n < 989:
-		a.closedWrite = true
-		_ = a.CloseWrite()
-	case n < 991:
-		a.closedRead = true
-		_ = a.CloseRead()
-	case n < 997:
-		w.end(a, pick(w.rng, closed, shutDown, reset))
-	case w.faulty:
+	case n < 442 && endsEarly && w.faulty:
 		w.damaged.Store(true)
 		w.net.Break(w.rng, errInjected, w.rng.IntN(2) == 0)
+	case len(w.actors) > 0:
+		w.call(pick(w.rng, w.actors...), mostSize, endsEarly)
 	}
 	w.aside(synctest.Wait)
 }
 
+// call has a do something.
+func (w *world) call(a *actor, mostSize int, endsEarly bool) {
+	switch n, size := w.rng.IntN(1000), 1+w.rng.IntN(1+w.rng.IntN(mostSize)); {
+	case n < 500:
+		w.write(a, size, pick(w.rng, 1, 1, 1, 12))
+	case n < 850:
+		w.read(a, pick(w.rng, size, mostSize))
+	case n < 854:
+		w.pauseBeside(a, size, endsEarly)
+	case n < 890:
+		set := pick(w.rng, a.SetReadDeadline, a.SetWriteDeadline)
+		_ = set(pick(w.rng, time.Time{}, time.Time{}, time.Now(), time.Now().Add(2*trunk.SweepEvery)))
+	case n < 900:
+		w.closeRegion(a)
+	case n < 930:
+		w.share(a, size)
+	case !endsEarly:
+	case n < 945:
+		a.closedWrite = true
+		_ = a.CloseWrite()
+	case n < 955:
+		a.closedRead = true
+		_ = a.CloseRead()
+	default:
+		w.end(a, pick(w.rng, closedPlainly, shutDown, reset))
+	}
+}
+
+// pauseBeside stops the process of a's peer, while a writes and perhaps closes.
+func (w *world) pauseBeside(a *actor, size int, closes bool) {
+	// These calls have time limits.
+	if slices.ContainsFunc(w.actors, func(b *actor) bool { return b.sharing || b.fromRegion }) ||
+		slices.ContainsFunc(w.dials, func(d *dialCall) bool { return !d.done() }) {
+		return
+	}
+	w.pause(1-a.side, func() {
+		if w.separate {
+			w.write(a, size, 1)
+			w.aside(synctest.Wait)
+			if closes {
+				w.end(a, closedPlainly)
+			}
+		}
+	})
+}
+
 // excused reports whether the connection may have been lost.
-func (w *world) excused(a *actor) bool { return w.damaged.Load() || a.peer.ended == reset }
+func (w *world) excused(a *actor) bool {
+	return w.damaged.Load() || a.peer.ended == reset || a.peer.Conn == nil && w.mayBeLost(a)
+}
 
 // explained reports whether err is what a fault or a reset gives.
 func (w *world) explained(a *actor, err error) bool {
@@ -141,19 +171,30 @@ func writeFromReader(c *Conn, p []byte) (int64, error) {
 	return n, err
 }
 
+// writeWhenReady writes as an event loop does.
+func writeWhenReady(c *Conn, p []byte) (written int64, err error) {
+	for err = ErrNotReady; errors.Is(err, ErrNotReady); {
+		var n int
+		c.Await(Writing)
+		n, err = c.WriteWithin(p[written:], 0)
+		written += int64(n)
+	}
+	return written, err
+}
+
 func (w *world) write(a *actor, size, times int) {
-	if a.writing || a.written+size*times > len(a.stream) {
+	if a.writing || a.written+size*times > len(a.bytes) {
 		return
 	}
 	a.writing = true
-	how := pick(w.rng, writeWhole, writeInTwo, writeInTwo, writeFromReader)
+	how := pick(w.rng, writeWhole, writeWhole, writeInTwo, writeFromReader, writeWhenReady)
 	if a.fromRegion = w.rng.IntN(4) == 0; a.fromRegion {
 		how = w.regionWriter(a)
 	}
 	w.spawn(func() {
 		defer func() { a.writing, a.fromRegion = false, false }()
 		for range times {
-			p := a.stream[a.written:][:size]
+			p := a.bytes[a.written:][:size]
 			var n int64
 			var err error
 			w.aside(func() { n, err = how(a.Conn, p) })
@@ -163,7 +204,7 @@ func (w *world) write(a *actor, size, times int) {
 				continue
 			case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, errRegionWithdrawn), w.explained(a, err):
 			case errors.Is(err, net.ErrClosed) && a.ended != stillOpen:
-			case errors.Is(err, syscall.EPIPE) && (a.closedWrite || a.peer.ended != stillOpen):
+			case errors.Is(err, syscall.EPIPE) && (a.closedWrite || a.peer.ended != stillOpen || w.excused(a)):
 			default:
 				w.failf("Write of %d = %d, %v", size, n, err)
 			}
@@ -173,17 +214,27 @@ func (w *world) write(a *actor, size, times int) {
 }
 
 func (w *world) read(a *actor, size int) {
-	if !a.reading {
-		a.reading = true
-		read := func() (int, error) { return a.Read(a.buf[:size]) }
-		if w.rng.IntN(4) == 0 {
-			read = a.readByCopy
-		}
-		w.spawn(func() {
-			w.readOnce(a, read)
-			a.reading = false
-		})
+	if a.reading {
+		return
 	}
+	a.reading = true
+	read := pick(w.rng, (*Conn).Read, (*Conn).Read, readWithTimeouts)
+	if w.rng.IntN(4) == 0 {
+		read, size = a.readByCopy, mostAtOnce
+	}
+	w.spawn(func() {
+		w.readOnce(a, size, read)
+		a.reading = false
+	})
+}
+
+func readWithTimeouts(c *Conn, p []byte) (int, error) {
+	for _, timeout := range []time.Duration{0, 3 * spinStep} {
+		if n, err := c.ReadWithin(p, timeout); !errors.Is(err, ErrNotReady) {
+			return n, err
+		}
+	}
+	return c.Read(p)
 }
 
 type writerFunc func([]byte) (int, error)
@@ -191,12 +242,12 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // readByCopy takes one piece from CopyTo, and is slow to copy it.
-func (a *actor) readByCopy() (int, error) {
+func (a *actor) readByCopy(_ *Conn, buf []byte) (int, error) {
 	n, readErr, writeErr := a.CopyTo(writerFunc(func(p []byte) (int, error) {
 		a.inWriter.Store(true)
 		defer a.inWriter.Store(false)
-		time.Sleep(2 * spillAfter * sweepEvery)
-		return copy(a.buf, p), errInjected
+		time.Sleep(4 * trunk.SweepEvery)
+		return copy(buf, p), errInjected
 	}))
 	if readErr == nil && writeErr == nil {
 		return 0, io.EOF
@@ -204,11 +255,13 @@ func (a *actor) readByCopy() (int, error) {
 	return int(n), readErr
 }
 
-func (w *world) readOnce(a *actor, read func() (int, error)) bool {
+func (w *world) readOnce(a *actor, size int, read func(*Conn, []byte) (int, error)) bool {
+	buf := readBuffers.Get().(*[mostAtOnce]byte)
+	defer readBuffers.Put(buf)
 	var n int
 	var err error
-	w.aside(func() { n, err = read() })
-	if !bytes.Equal(a.buf[:n], a.peer.stream[a.read:][:n]) {
+	w.aside(func() { n, err = read(a.Conn, buf[:size]) })
+	if !bytes.Equal(buf[:n], a.peer.bytes[a.read:][:n]) {
 		w.failf("wrong bytes at %d", a.read)
 	}
 	a.read += n
@@ -216,7 +269,7 @@ func (w *world) readOnce(a *actor, read func() (int, error)) bool {
 	case err == nil && n > 0:
 		return true
 	case errors.Is(err, io.EOF) && a.closedRead:
-	case errors.Is(err, io.EOF) && (a.peer.closedWrite || a.peer.ended == closed || a.peer.ended == shutDown):
+	case errors.Is(err, io.EOF) && (a.peer.closedWrite || a.peer.ended == closedPlainly || a.peer.ended == shutDown):
 		a.sawEOF = true
 	case errors.Is(err, os.ErrDeadlineExceeded), w.explained(a, err):
 	case errors.Is(err, net.ErrClosed) && a.ended != stillOpen:
@@ -226,43 +279,9 @@ func (w *world) readOnce(a *actor, read func() (int, error)) bool {
 	return false
 }
 
-// visit runs two short connections beside the long one. The second gets the places
-// in the pollers that the first has just left, whose completions may still come.
-func (w *world) visit() {
-	if w.visiting || w.faulty {
-		return
-	}
-	w.visiting = true
-	cfg := w.config(false)
-	w.spawn(func() {
-		var err error
-		w.aside(func() { err = errors.Join(w.sendOneByte(cfg), w.sendOneByte(cfg)) })
-		if err != nil {
-			w.failf("a short connection: %v", err)
-		}
-		w.visiting = false
-		w.cover.visitors++
-	})
-}
-
-func (w *world) sendOneByte(cfg Config) error {
-	pending, err := w.dialer.Dial(context.Background(), netip.AddrPort{}, w.listener.Addr(), cfg)
-	if err != nil {
-		return err
-	}
-	client := pending.Open()
-	server, err := w.listener.Accept()
-	if err != nil {
-		return err
-	}
-	_, writeErr := client.Write(source[:1])
-	_, readErr := server.Read(make([]byte, 1))
-	return errors.Join(writeErr, readErr, client.Close(), server.Close())
-}
-
 // share has a's peer write to a's memory and read it back, amid all the rest.
 func (w *world) share(a *actor, size int) {
-	if a.memory == nil || a.sharing || a.peer.sharing {
+	if a.runner.memory == nil || a.peer.Conn == nil || a.sharing || a.peer.sharing {
 		return
 	}
 	a.sharing = true
@@ -270,9 +289,8 @@ func (w *world) share(a *actor, size int) {
 	w.spawn(func() {
 		var err error
 		w.aside(func() { err = w.writeAndReadBack(a, source[:size], inPlace) })
-		if err == nil {
-			w.cover.remote++
-		} else if !w.damaged.Load() && a.ended == stillOpen && a.peer.ended == stillOpen {
+		w.cover.note("remote memory", err == nil)
+		if err != nil && !w.damaged.Load() && a.ended == stillOpen && a.peer.ended == stillOpen {
 			w.failf("remote memory: %v", err)
 		}
 		a.sharing = false
@@ -285,12 +303,12 @@ func (w *world) writeAndReadBack(a *actor, data []byte, inPlace bool) error {
 		return err
 	}
 	defer region.Close()
-	x, err := a.memory.Export(region, fabric.RemoteRead|fabric.RemoteWrite)
+	x, err := a.runner.memory.Export(region, fabric.RemoteRead|fabric.RemoteWrite)
 	if err != nil {
 		return err
 	}
 	token := x.Token()
-	remote, err := a.peer.memory.Import(token[:])
+	remote, err := a.peer.runner.memory.Import(token[:])
 	if err != nil {
 		return err
 	}

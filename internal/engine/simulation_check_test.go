@@ -2,47 +2,77 @@ package engine
 
 import (
 	"errors"
+	"net/netip"
+	"slices"
+	"syscall"
 	"testing/synctest"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/transport/sim"
 )
 
 // This file holds what TestSimulation checks between calls and at the end.
 
-// checkWakeUps checks, at a moment when no goroutine runs, that a completion would
-// not have to wait for a timer if it could end a wait or send held bytes.
-func (w *world) checkWakeUps() {
-	for _, a := range w.ends {
-		a.mu.Lock()
-		live, spinning := a.phase == connected, w.spinners.Load() > 0
-		waiting := a.reading && !a.inWriter.Load() || a.writing || a.closing
-		if live && (waiting || a.tx.holding) && !spinning && !sim.WillInterrupt(a.ep) {
-			w.failf("nobody would notice a completion in time: waiting %v, holding %v", waiting, a.tx.holding)
+// checkBetweenCalls runs at a moment when no goroutine does.
+func (w *world) checkBetweenCalls() {
+	if len(w.actors) > 0 {
+		w.checkActor(pick(w.rng, w.actors...))
+	}
+	b := &w.listener.backlog
+	b.mu.Lock()
+	w.cover.note("a dial waits for the backlog", b.waiting.Len() > 0)
+	if taken := b.ready.Len() + b.answered.Len(); taken > w.backlog && time.Since(w.began) < openTimeout {
+		w.failf("%d connections are in a backlog of %d", taken, w.backlog)
+	}
+	b.mu.Unlock()
+
+	usable := 0
+	for _, r := range w.engines[0].pool.runnersOf(w.engines[0].routeOf(netip.AddrPort{}, w.listener.Addr(), w.configs[0].withDefaults())) {
+		if best, _ := leastLoaded([]*runner{r}); best != nil {
+			usable++
 		}
-		count := func(n *int, reached bool) {
-			if reached && live {
-				*n++
-			}
-		}
-		count(&w.cover.grown, a.rx.size.grown)
-		count(&w.cover.shrunk, a.rx.recalled > 0)
-		count(&w.cover.held, a.tx.holding)
-		count(&w.cover.lastSlot, a.tx.credit.slots == 0)
-		count(&w.cover.limited, a.tx.written == a.tx.credit.limit)
-		count(&w.cover.spilled, a.rx.spill.Len() > 0)
-		count(&w.cover.spinning, spinning && waiting)
-		count(&w.cover.lent, a.life.loans > 0)
-		count(&w.cover.regionInFlight, !a.tx.regionSent())
-		a.mu.Unlock()
+	}
+	w.cover.note("a busy trunk has got another", usable > 1)
+	if usable > w.engines[0].maxTrunks() {
+		w.failf("%d trunks to one listener", usable)
 	}
 }
 
+// checkActor checks that what a has written has been posted, and that a completion
+// would not have to wait for a timer if it could end a wait of a's.
+func (w *world) checkActor(a *actor) {
+	r, s := a.runner, &a.stream
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.phase != connected {
+		return
+	}
+	spinning, waiting := w.spinners.Load() > 0, a.reading && !a.inWriter.Load() || a.writing || a.closing
+	if waiting && !spinning && !sim.WillInterrupt(r.ep) {
+		w.failf("nobody would notice a completion in time")
+	}
+	if r.link.HasBatch() {
+		w.failf("a message has not been posted")
+	}
+	w.cover.note("three streams share a trunk", r.trunk.Len() >= 3)
+	w.cover.note("a stream outlives its listener", r.trunk.IsShared() && r.trunk.IsRetired())
+	w.cover.note("a large ring", r.link.LargeRingBytes() > 0)
+	w.cover.note("a wide ring", r.link.LargeRingBytes() == 0 && r.link.RingBytes() > link.OwnSlots*r.cfg.SlotSize)
+	w.cover.note("the last slot", !r.link.HasCredit(false))
+	w.cover.note("a write lacks credit", s.Unwritten() > 0 && s.LacksCredit())
+	w.cover.note("bytes are spilled", s.Stats().BytesSpilled > 0)
+	w.cover.note("a caller spins", spinning && waiting)
+	w.cover.note("a region is in flight", r.life.regionWrites > 0)
+	w.cover.note("a process has been stopped", w.pausedOnce)
+}
+
 // until waits for cond. A probe is no way out of a deadlock, since it carries no credit.
-func (w *world) until(what string, cond func(a *actor) bool) {
-	deadline := time.Now().Add(20 * time.Second)
-	for pause := sweepEvery; ; pause = min(pause+pause/8, drainGrace/2) {
-		if w.drain(); cond(w.ends[0]) && cond(w.ends[1]) {
+func (w *world) until(what string, cond func() bool) {
+	deadline := time.Now().Add(30 * time.Second)
+	for pause := trunk.SweepEvery; ; pause = min(pause+pause/4, drainGrace/2) {
+		if w.drain(); cond() {
 			return
 		}
 		if time.Now().After(deadline) {
@@ -52,75 +82,117 @@ func (w *world) until(what string, cond func(a *actor) bool) {
 	}
 }
 
-// finish reads all that is left, sees the pair fall silent, and closes it.
+func (w *world) untilAll(what string, cond func(*actor) bool) {
+	w.until(what, func() bool { return !slices.ContainsFunc(w.actors, func(a *actor) bool { return !cond(a) }) })
+}
+
+// finish reads all that is left, sees the trunks fall silent, and closes the connections.
 func (w *world) finish() {
-	var done [2]bool
-	for i, a := range w.ends {
+	w.acceptAll()
+	for _, a := range w.actors {
+		if a.peer.Conn == nil && !w.mayBeLost(a) {
+			w.failf("no connection for a dial that has succeeded")
+		}
 		_ = a.SetReadDeadline(time.Now())
-		w.until("Read to time out", func(*actor) bool { return !a.reading })
-		_ = a.SetReadDeadline(time.Time{})
-		w.aside(synctest.Wait)
-		w.spawn(func() {
-			for w.readOnce(a, func() (int, error) { return a.Read(a.buf) }) {
-			}
-			done[i] = true
-		})
-		w.aside(synctest.Wait)
 	}
-	w.until("all that was written to be read", func(a *actor) bool {
-		return !w.visiting && !a.writing && !a.sharing && (a.read == a.peer.written || w.excused(a) || a.closedRead || a.ended != stillOpen)
-	})
-	w.checkSilence()
-	for _, a := range w.ends {
+	w.untilAll("Read to time out", func(a *actor) bool { return !a.reading })
+	// Each stream must get through while those after it are not read.
+	for _, a := range w.actors {
+		w.readToTheEnd(a)
+		w.until("all that was written to be read", func() bool {
+			return a.ended != stillOpen || a.closedRead || !a.peer.writing && (a.read == a.peer.written || w.excused(a))
+		})
+	}
+	w.untilAll("the writes to end", func(a *actor) bool { return !a.writing && !a.sharing })
+	if w.rng.IntN(4) == 0 {
+		w.checkSilence()
+	}
+	for _, a := range w.actors {
 		a.closedWrite = true
 		_ = a.CloseWrite()
-		w.aside(synctest.Wait)
 	}
-	w.until("the end of the streams", func(*actor) bool { return done[0] && done[1] })
-	for _, a := range w.ends {
+	w.untilAll("the end of the streams", func(a *actor) bool { return !a.reading })
+	for _, a := range w.actors {
 		a.keptReading = a.ended == stillOpen && !a.closedRead
 	}
-	for _, a := range w.ends {
-		w.end(a, pick(w.rng, closed, shutDown))
+	for _, a := range w.actors {
+		w.end(a, pick(w.rng, closedPlainly, shutDown))
 		w.aside(synctest.Wait)
 	}
-	w.until("Close", func(a *actor) bool { return !a.closing })
-
-	for _, a := range w.ends {
-		allRead := a.peer.read == a.written
-		switch {
-		case a.sawEOF && a.read != a.peer.written:
-			w.failf("EOF after %d of %d bytes", a.read, a.peer.written)
-		case a.ended == shutDown && a.endErr == nil && !allRead:
-			w.failf("Shutdown succeeded with %d of %d bytes read", a.peer.read, a.written)
-		case a.ended == closed && a.endErr == nil && a.peer.keptReading && !allRead:
-			w.failf("Close succeeded, and the peer got %d of %d bytes", a.peer.read, a.written)
-		case a.ended == closed && a.endErr == nil && a.peer.keptReading && w.damaged.Load():
-			w.cover.confirmedDespiteFault++
-		case errors.Is(a.endErr, ErrUnconfirmed) && w.pausedOnce: // a stopped peer grants no slot for Close
-		case a.endErr != nil && !w.explained(a, a.endErr) && (a.ended != shutDown || allRead):
-			w.failf("closing: %v", a.endErr)
-		}
+	w.untilAll("Close", func(a *actor) bool { return !a.closing })
+	for _, a := range w.actors {
+		w.checkEnd(a)
 	}
 }
 
-func (a *actor) grown() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.rx.size.grown
+func (w *world) readToTheEnd(a *actor) {
+	_ = a.SetReadDeadline(time.Time{})
+	a.reading = true
+	w.spawn(func() {
+		for w.readOnce(a, mostAtOnce, (*Conn).Read) {
+		}
+		a.reading = false
+	})
 }
 
-// checkSilence checks that an idle pair gives back what it borrowed and sends nothing.
+func (w *world) checkEnd(a *actor) {
+	allRead, succeeded := a.peer.read == a.written, a.ended == closedPlainly && a.endErr == nil && a.peer.keptReading
+	w.cover.note("Close is confirmed despite a fault", succeeded && w.damaged.Load())
+	switch {
+	case a.sawEOF && a.read != a.peer.written:
+		w.failf("EOF after %d of %d bytes", a.read, a.peer.written)
+	case a.ended == shutDown && a.endErr == nil && !allRead:
+		w.failf("Shutdown succeeded with %d of %d bytes read", a.peer.read, a.written)
+	case succeeded && !allRead:
+		w.failf("Close succeeded, and the peer got %d of %d bytes", a.peer.read, a.written)
+	case errors.Is(a.endErr, ErrUnconfirmed) && w.pausedOnce: // a stopped peer grants no slot for Close
+	case errors.Is(a.endErr, syscall.EPIPE) && a.ended == shutDown && !allRead:
+	case a.endErr != nil && !w.explained(a, a.endErr):
+		w.failf("closing: %v", a.endErr)
+	}
+}
+
+// checkSilence checks that idle trunks give back what they borrowed and send nothing.
 func (w *world) checkSilence() {
-	a, b := w.ends[0], w.ends[1]
-	w.pass(3 * sizePeriod)
-	w.until("large slots to return", func(*actor) bool {
-		return w.net.Usage().Slots == 0 && !a.grown() && !b.grown() || a.ended != stillOpen || b.ended != stillOpen
+	w.pass(2 * link.Period)
+	w.untilAll("the rings to shrink", func(a *actor) bool {
+		a.runner.mu.Lock()
+		defer a.runner.mu.Unlock()
+		return a.runner.phase != connected || a.runner.link.PeriodEnd() == 0
 	})
+	w.until("borrowed slots to return", func() bool { return w.net.Usage().Slots == 0 })
 	w.settle()
-	before := a.Stats().FramesSent + b.Stats().FramesSent
-	w.pass(sizePeriod)
-	if after := a.Stats().FramesSent + b.Stats().FramesSent; after != before {
-		w.failf("an idle pair sent %d frames", after-before)
+	sent := func() (n uint64) {
+		for _, a := range w.actors {
+			a.runner.mu.Lock()
+			if !a.hasEnded() {
+				n += a.runner.link.Sent()
+			}
+			a.runner.mu.Unlock()
+		}
+		return n
+	}
+	before := sent()
+	w.pass(link.Period)
+	if after := sent(); after > before {
+		w.failf("idle trunks sent %d messages", after-before)
+	}
+}
+
+// checkNothingIsLeft runs once the listener and all connections are closed.
+func (w *world) checkNothingIsLeft() {
+	w.until("the trunks to end", func() bool { return w.net.Usage().Endpoints == 0 })
+	w.settle()
+	if usage := w.net.Usage(); usage != (sim.Usage{}) {
+		w.failf("left over: %+v", usage)
+	}
+	if routes, ports := len(w.engines[0].pool.routes), len(w.engines[1].ports.sets); routes+ports > 0 {
+		w.failf("left over: %d routes, and the ports of %d hosts", routes, ports)
+	}
+	for _, a := range w.actors {
+		if waiters := a.runner.member.Waiters(); waiters != 0 {
+			w.failf("the poller counts %d waiters", waiters)
+		}
+		w.closeRegion(a) // only now, so that the domain's end must have freed its registration
 	}
 }

@@ -33,11 +33,9 @@ func (w *world) regionWriter(a *actor) func(*Conn, []byte) (int64, error) {
 		if errors.Is(err, net.ErrClosed) && region.Err() != nil {
 			err = errRegionWithdrawn
 		}
-		if err != nil && n > 0 {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			w.cover.regionCutShort++
-		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.cover.note("a write from a region is cut short", err != nil && n > 0)
 		return int64(n), err
 	}
 }

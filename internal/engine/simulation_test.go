@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/poller"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
@@ -23,27 +24,30 @@ var (
 	seeds     = flag.Uint64("seeds", 3000, "how many seeds TestSimulation runs")
 )
 
-// TestSimulation drives two ends over a network that moves only when told to, in
-// virtual time, while other connections come and go on their completion queues.
-// A seed decides the settings, the calls, the faults, and the
-// order in which everything happens; only goroutines that wake together race.
+// TestSimulation drives the connections between a dialer and a listener over a network
+// that moves only when told to, in virtual time. A seed decides the settings, the dials,
+// the calls, the faults, and the order in which everything happens; only goroutines that
+// wake together race.
 func TestSimulation(t *testing.T) {
-	var total coverage
+	total := coverage{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		synctest.Test(t, func(t *testing.T) { simulate(t, seed, &total) })
+		synctest.Test(t, func(t *testing.T) { simulate(t, seed, total) })
 	}
-	t.Logf("%d seeds: %+v", *seeds, total)
-	if *seeds >= 1000 && min(total.grown, total.shrunk, total.held, total.lastSlot, total.limited, total.spilled, total.remote,
-		total.spinning, total.visitors, total.lent, total.paused, total.confirmedDespiteFault, total.regionInFlight, total.regionCutShort) == 0 {
-		t.Errorf("some corner was never reached: %+v", total)
+	t.Logf("%d seeds: %v", *seeds, total)
+	for corner, count := range total {
+		if count == 0 && *seeds >= 3000 {
+			t.Errorf("never reached: %s", corner)
+		}
 	}
 }
 
-// coverage counts how often the corners were reached.
-type coverage struct {
-	grown, shrunk, held, lastSlot, limited, spilled, remote, spinning, visitors, lent, paused, confirmedDespiteFault int
+// coverage counts how often each corner was reached.
+type coverage map[string]int
 
-	regionInFlight, regionCutShort int
+func (c coverage) note(corner string, reached bool) {
+	if c[corner] += 0; reached {
+		c[corner]++
+	}
 }
 
 var errInjected = fabric.Failure(syscall.EIO, "injected")
@@ -54,12 +58,18 @@ type world struct {
 	seed  uint64
 	rng   *rand.Rand
 	net   *sim.Network
-	ends  [2]*actor
-	cover *coverage
+	cover coverage
+	began time.Time
 
-	dialer   *Engine
+	engines  [2]*Engine // the dialer's and the listener's
+	configs  [2]Config
+	backlog  int
 	listener *Listener
-	visiting bool // a short connection is under way
+	closings int // of the listener; twice the count, and one more during each
+
+	dials   []*dialCall
+	dialers []*actor // whose dials have succeeded
+	actors  []*actor // those, and the accepted ends
 
 	// The dialers and the acceptors are two processes if separate is set, and else one.
 	separate   bool
@@ -98,60 +108,61 @@ func (w *world) failf(format string, args ...any) {
 	panic(fmt.Sprintf("simulation, -first-seed %d -seeds 1: %s; violations: %v", w.seed, fmt.Sprintf(format, args...), w.net.Violations()))
 }
 
-func simulate(t *testing.T, seed uint64, cover *coverage) {
-	w := &world{t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0)), cover: cover}
+func simulate(t *testing.T, seed uint64, cover coverage) {
+	w := &world{t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0)), cover: cover, began: time.Now()}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.faulty = w.rng.IntN(4) == 0
-	w.separate = w.rng.IntN(2) == 0
-	faults, scarcity := rand.New(rand.NewPCG(seed, 1)), pick(w.rng, 0, 0, 3, 9)
+	w.faulty, w.separate = w.rng.IntN(4) == 0, w.rng.IntN(2) == 0
+	w.makeNetwork()
+	remoteMemory := w.rng.IntN(10) == 0
+	for side := range w.engines {
+		w.engines[side], w.configs[side] = w.newEngine(side), w.config(remoteMemory)
+	}
+	w.backlog = pick(w.rng, 1, 2, 100)
+	w.listen(0)
+	for range 1 + w.rng.IntN(4) {
+		w.dial()
+	}
+	if w.rng.IntN(8) > 0 {
+		w.acceptAll()
+	}
+	mostSize, endsEarly := pick(w.rng, 4, 200, 200, 5000, 5000, mostAtOnce), w.rng.IntN(2) == 0
+	for range w.rng.IntN(200) {
+		w.act(min(mostSize, 100*min(w.configs[0].SlotSize, w.configs[1].SlotSize)), endsEarly)
+		w.checkBetweenCalls()
+	}
+	w.finish()
+	w.aside(func() { _ = w.listener.Close() })
+	w.checkNothingIsLeft()
+}
+
+func (w *world) makeNetwork() {
+	faults, scarcity := rand.New(rand.NewPCG(w.seed, 1)), pick(w.rng, 0, 0, 3, 9)
 	w.net = sim.New(sim.Config{
 		Mode: sim.Manual, MaxInline: pick(w.rng, 0, 24, 80, 512), ReadDepth: pick(w.rng, 1, 2, 16),
-		SeparateQueues: w.separate, ReadsNeedRemoteWrite: seed%2 == 0, ProbeTargets: seed%3 == 0,
+		SeparateQueues: w.separate, ReadsNeedRemoteWrite: w.seed%2 == 0, ProbeTargets: w.seed%3 == 0,
 		EarlyInterrupt: func() bool { return faults.IntN(8) == 0 },
 		Fault: func(call sim.Call) error {
 			if call == sim.CallTryGet && faults.IntN(10) < scarcity {
 				return syscall.ENOMEM
 			}
-			if call != sim.CallTryGet && w.faulty && faults.IntN(100) == 0 {
+			if call != sim.CallTryGet && w.faulty && faults.IntN(200) == 0 {
 				w.damaged.Store(true)
 				return errInjected
 			}
 			return nil
 		},
 	})
-	if w.connect() {
-		mostSize, endsEarly := pick(w.rng, 4, 200, 5000, mostAtOnce), w.rng.IntN(2) == 0
-		for range w.rng.IntN(300) {
-			w.act(mostSize, endsEarly)
-			w.checkWakeUps()
-		}
-		w.finish()
-	}
-	w.aside(func() { _ = w.listener.Close() })
-	w.settle()
-	w.sleep(drainGrace)
-	w.settle()
-	if usage := w.net.Usage(); usage != (sim.Usage{}) {
-		w.failf("left over: %+v", usage)
-	}
-	for _, a := range w.ends {
-		if a == nil {
-			continue
-		}
-		if a.member.Waiters() != 0 {
-			w.failf("the poller counts %d waiters", a.member.Waiters())
-		}
-		w.closeRegion(a) // only now, so that the domain's end must have freed its registration
-	}
 }
 
 func (w *world) config(remoteMemory bool) Config {
 	return Config{
-		Spin: pick(w.rng, -1, -1, 0, 0, 0, 3*spinStep), KeepAlive: pick(w.rng, -1, -1, -1, 100*time.Millisecond), RemoteMemory: remoteMemory,
-		Slots:    pick(w.rng, wire.MinSlots, 5, 7, recvSlots),
-		SlotSize: pick(w.rng, wire.MinSlotSize, 333, smallSlot),
-		Window:   pick(w.rng, 2*wire.MinLimitStep, 40_001, minWindow),
+		Spin: pick(w.rng, -1, -1, -1, 0, 0, 3*spinStep), KeepAlive: pick(w.rng, -1, -1, -1, 300*time.Millisecond),
+		RemoteMemory: remoteMemory, DisableSharing: w.rng.IntN(16) == 0,
+		Slots:    pick(w.rng, wire.MinSlots, 9, link.OwnSlots),
+		SlotSize: pick(w.rng, wire.MinSlotSize, 336, link.SmallSlot),
+		Window:   pick(w.rng, 2*wire.MinWindow, 40_001, defaultWindow),
+		Windows:  pick(w.rng, 1, 2, defaultWindows),
 	}
 }
 
@@ -159,14 +170,23 @@ func (w *world) config(remoteMemory bool) Config {
 const spinStep = 20 * time.Microsecond
 
 func (w *world) newEngine(side int) *Engine {
-	e := NewEngine(w.net)
+	e, maxTrunks := NewEngine(w.net), pick(w.rng, 1, 1, 2)
 	w.freezerOf(side).control(e)
+	e.maxTrunks = func() int { return maxTrunks }
 	e.yield = func() {
 		w.spinners.Add(1)
 		defer w.spinners.Add(-1)
 		time.Sleep(spinStep)
 	}
 	return e
+}
+
+func (w *world) listen(port uint16) {
+	var err error
+	w.listener, err = w.engines[1].Listen(netip.AddrPortFrom(sim.Host, port), ListenConfig{Backlog: w.backlog, Config: w.configs[1]})
+	if err != nil {
+		w.failf("Listen: %v", err)
+	}
 }
 
 func (w *world) freezerOf(side int) *freezer {
@@ -180,6 +200,7 @@ func (w *world) freezerOf(side int) *freezer {
 // any of its timers but the last. Meanwhile it calls f, and the network runs. The
 // timers then fire before any completion has been looked at.
 func (w *world) pause(side int, f func()) {
+	w.pausedOnce = true
 	resume, thaw := w.net.Pause(side == 0), w.freezerOf(side).freeze()
 	f()
 	w.pass(2 * drainGrace)
@@ -187,54 +208,14 @@ func (w *world) pause(side int, f func()) {
 	resume()
 	thaw()
 	w.aside(synctest.Wait)
-	w.cover.paused++
 }
 
-// skip is pass in steps that are too long for a connection that is ending.
+// skip is pass in steps that are too long for a trunk that is ending.
 func (w *world) skip(d time.Duration) {
 	for ; d > 0; d -= time.Second {
 		w.sleep(time.Second)
 		w.drain()
 	}
-}
-
-func (w *world) connect() bool {
-	remoteMemory := w.rng.IntN(8) == 0
-	l, err := w.newEngine(1).Listen(netip.AddrPortFrom(sim.Host, 0), ListenConfig{Backlog: 1, Config: w.config(remoteMemory)})
-	if err != nil {
-		w.failf("Listen: %v", err)
-	}
-	w.dialer, w.listener = w.newEngine(0), l
-	var conns [2]*Conn
-	if pending, err := w.dialer.Dial(w.t.Context(), netip.AddrPort{}, l.Addr(), w.config(remoteMemory)); err == nil {
-		w.aside(synctest.Wait)
-		if w.rng.IntN(16) == 0 {
-			w.pause(1, func() { conns[0] = pending.Open() })
-		} else {
-			conns[0] = pending.Open()
-		}
-	}
-	w.drain()
-	if len(l.ready) > 0 {
-		conns[1], _ = l.Accept()
-	}
-	if conns[0] == nil || conns[1] == nil {
-		if !w.damaged.Load() {
-			w.failf("no connection")
-		}
-		for _, c := range conns {
-			if c != nil {
-				c.Abandon()
-			}
-		}
-		return false
-	}
-	for i, c := range conns {
-		// Each stream starts elsewhere, so that bytes left in a slot by another show up.
-		w.ends[i] = &actor{Conn: c, stream: source[w.rng.IntN(1<<20):], buf: readBuffers[i]}
-	}
-	w.ends[0].peer, w.ends[1].peer = w.ends[1], w.ends[0]
-	return true
 }
 
 // drain lets the network do all that it can, with only the time that spins take.
@@ -245,6 +226,9 @@ func (w *world) drain() {
 				break
 			}
 			w.sleep(spinStep)
+		}
+		for range w.rng.IntN(8) { // a device often does several things before a process looks
+			w.net.Step(w.rng)
 		}
 		if steps > 1e6 {
 			w.failf("the network never falls silent")
@@ -263,11 +247,11 @@ func (w *world) pass(d time.Duration) {
 	}
 }
 
-// settle is drain with a few sweeps in between.
+// settle is drain with enough time in between for every queue to be armed.
 func (w *world) settle() {
-	for range 2 * spillAfter {
+	for range 3 {
 		w.drain()
-		w.sleep(poller.SlowestTick)
+		w.sleep(2 * poller.SlowestTick)
 	}
 	w.drain()
 }

@@ -1,8 +1,13 @@
 package engine
 
-import "sync/atomic"
+import (
+	"net/netip"
+	"sync/atomic"
 
-// Stats counts the work of one connection. rdmanet.Stats describes the fields.
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
+)
+
+// Stats counts the work of one connection and its trunk. rdmanet.Stats describes the fields.
 type Stats struct {
 	BytesRead, BytesWritten    uint64
 	FramesReceived, FramesSent uint64
@@ -12,29 +17,35 @@ type Stats struct {
 	DeviceCalls, Doorbells     uint64
 	Completions, Arms          uint64
 	RingBytes                  int
+	Trunk                      uint64
+	Stream                     uint32
+	TrunkStreams               int
 }
 
 // Stats returns the counts so far.
 func (c *Conn) Stats() Stats {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s, polled := c.stats, c.member.Stats()
-	s.BytesRead, s.BytesWritten, s.BytesSpilled = c.rx.read, c.tx.written, c.rx.spilled
-	s.FramesSent, s.RingBytes = c.tx.sealed, c.rx.ringBytes()
-	s.DeviceCalls, s.Parks, s.Arms = s.DeviceCalls+polled.Polls, polled.Parks, polled.Arms
-	return s
+	r := c.runner
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, posted, polled := c.stream.Stats(), r.link.Stats(), r.member.Stats()
+	return Stats{
+		BytesRead: s.BytesRead, BytesWritten: s.BytesWritten, FramesReceived: s.FramesReceived, FramesSent: s.FramesSent,
+		BytesSpilled: s.BytesSpilled, BytesInPlace: s.BytesInPlace, Stalls: c.stalls, Parks: c.parks,
+		DeviceCalls: posted.Posts + polled.Polls, Doorbells: posted.Doorbells, Completions: r.completions, Arms: polled.Arms,
+		RingBytes: r.link.RingBytes(), Trunk: r.id, Stream: c.stream.ID(), TrunkStreams: r.trunk.Len(),
+	}
 }
 
 // Metrics counts the work of all engines. rdmanet.Metrics describes the fields.
 type Metrics struct {
-	Open                         int64
+	Open, Trunks                 int64
 	Dialed, Accepted, Refused    uint64
 	Resets, Violations, Failures uint64
 	Unconfirmed, Stalls          uint64
 }
 
 var metrics struct {
-	open                         atomic.Int64
+	open, trunks                 atomic.Int64
 	dialed, accepted, refused    atomic.Uint64
 	resets, violations, failures atomic.Uint64
 	unconfirmed, stalls          atomic.Uint64
@@ -44,8 +55,79 @@ var metrics struct {
 func ReadMetrics() Metrics {
 	m := &metrics
 	return Metrics{
-		Open: m.open.Load(), Dialed: m.dialed.Load(), Accepted: m.accepted.Load(), Refused: m.refused.Load(),
+		Open: m.open.Load(), Trunks: m.trunks.Load(),
+		Dialed: m.dialed.Load(), Accepted: m.accepted.Load(), Refused: m.refused.Load(),
 		Resets: m.resets.Load(), Violations: m.violations.Load(), Failures: m.failures.Load(),
 		Unconfirmed: m.unconfirmed.Load(), Stalls: m.stalls.Load(),
 	}
+}
+
+// Status lists what is open.
+type Status struct {
+	Listeners []ListenerStatus
+	Trunks    []TrunkStatus
+}
+
+// A ListenerStatus describes a listener.
+type ListenerStatus struct {
+	Scope            string
+	Addr             netip.AddrPort
+	Waiting, Backlog int // dials that Accept has yet to return, and the places for them
+}
+
+// A TrunkStatus describes a trunk.
+type TrunkStatus struct {
+	ID             uint64
+	Scope, Device  string
+	Dialer, Shared bool
+	Local, Remote  netip.AddrPort // of the link
+	Streams        []StreamStatus
+}
+
+// A StreamStatus describes a stream.
+type StreamStatus struct {
+	ID            uint32
+	State         string
+	Local, Remote netip.AddrPort
+	Unread        int
+}
+
+// Status describes the engine's trunks and listeners, and those of the engines made from it by With.
+func (e *Engine) Status() (status Status) {
+	for key := range e.listeners.Range {
+		l := key.(*Listener)
+		status.Listeners = append(status.Listeners, ListenerStatus{l.engine.scope, l.Addr(), l.backlog.len(), l.cfg.Backlog})
+	}
+	for key := range e.runners.Range {
+		if t, ok := key.(*runner).status(); ok {
+			status.Trunks = append(status.Trunks, t)
+		}
+	}
+	return status
+}
+
+func (r *runner) status() (t TrunkStatus, inUse bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t = TrunkStatus{
+		ID: r.id, Scope: r.engine.scope, Device: r.info.Device, Dialer: r.listener == nil, Shared: r.trunk.IsShared(),
+		Local: r.info.Local, Remote: r.info.Remote,
+	}
+	for id, s := range r.trunk.Streams() {
+		local, remote := connOf(s).addrs()
+		t.Streams = append(t.Streams, StreamStatus{id, stateOf(s), local, remote, s.Unread()})
+	}
+	return t, r.phase > handshaking && r.phase < finished
+}
+
+func stateOf(s *trunk.Stream) string {
+	switch {
+	case s.Ending() >= trunk.Shutdown || s.PeerEnding() >= trunk.Shutdown:
+		return "closing"
+	case !s.IsEstablished():
+		return "opening"
+	case s.Ending() == trunk.Fin || s.PeerEnding() == trunk.Fin:
+		return "half-closed"
+	}
+	return "connected"
 }

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
-	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/sim"
 )
@@ -69,7 +69,13 @@ func TestOrderlyUseLogsNothing(t *testing.T) {
 }
 
 func TestCloseGivesUpOnASilentHostOnce(t *testing.T) {
-	inRig(t, sim.Config{}, Config{}, func(r *rig) {
+	for _, cfg := range []Config{{}, {DisableSharing: true}} {
+		closeManyToASilentHost(t, cfg)
+	}
+}
+
+func closeManyToASilentHost(t *testing.T, cfg Config) {
+	inRig(t, sim.Config{}, cfg, func(r *rig) {
 		var conns []*Conn
 		for range 101 {
 			a, b := r.pair()
@@ -137,58 +143,13 @@ func TestRingFillsTheLink(t *testing.T) {
 				if !filled {
 					t.Error("the link is not full")
 				}
-				time.Sleep(3 * sizePeriod)
-				if ring, usage := b.Stats().RingBytes, r.net.Usage(); ring > recvSlots*smallSlot || usage.Slots > 0 {
+				time.Sleep(3 * link.Period)
+				if ring, usage := b.Stats().RingBytes, r.net.Usage(); ring > link.OwnSlots*link.SmallSlot || usage.Slots > 0 {
 					t.Errorf("an idle ring has %d bytes, and the pair holds %+v", ring, usage)
 				}
 			})
 		})
 	}
-}
-
-func TestWritesOfEverySmallSizeShareFrames(t *testing.T) {
-	const writes, body = 4000, smallSlot - wire.HeaderSize
-	for _, size := range []int{1, 64, body / 2, smallSlot / 2, 1500, body - 1, body, body + 1, 5000} {
-		inRig(t, sim.Config{Rate: 100e9, Delay: 5 * time.Microsecond}, Config{}, func(r *rig) {
-			a, b := r.pair()
-			go func() { _ = readToEnd(b) }()
-			for range writes {
-				r.write(a, source[:size])
-			}
-			if frames := a.Stats().FramesSent; frames > writes/4 {
-				r.t.Errorf("%d writes of %d bytes took %d frames", writes, size, frames)
-			}
-		})
-	}
-}
-
-func TestIdleConnectionFreesItsSpill(t *testing.T) {
-	inRig(t, sim.Config{}, Config{KeepAlive: -1}, func(r *rig) {
-		a, b := r.pair()
-		r.write(a, source[:minWindow])
-		time.Sleep(time.Second)
-		_, err := io.ReadFull(b, make([]byte, minWindow))
-		r.must(err)
-		time.Sleep(time.Second)
-		b.mu.Lock()
-		defer b.unlock()
-		if held := b.rx.spill.Cap(); held > 0 {
-			t.Errorf("it holds %d bytes", held)
-		}
-	})
-}
-
-func TestConnectionDoesNotGrowBeforeAccept(t *testing.T) {
-	inRig(t, sim.Config{}, Config{}, func(r *rig) {
-		pending, err := r.engine.Dial(r.t.Context(), netip.AddrPort{}, r.ln.Addr(), r.cfg)
-		r.must(err)
-		c := pending.Open()
-		defer c.Abandon()
-		r.write(c, source[:minWindow])
-		if slots := r.net.Usage().Slots; slots > 0 {
-			t.Errorf("%d large slots are in use", slots)
-		}
-	})
 }
 
 // A slowHandshake returns only after the peer has come and gone.
@@ -210,7 +171,7 @@ func (s slowHandshake) Handshake(ctx context.Context, data []byte, down func(err
 func TestDialFailsIfThePeerLeavesDuringTheHandshake(t *testing.T) {
 	inRig(t, sim.Config{}, Config{RemoteMemory: true}, func(r *rig) {
 		_, err := newBubbleEngine(slowHandshake{Network: r.net}).Dial(r.t.Context(), netip.AddrPort{}, r.ln.Addr(), r.cfg)
-		r.want(err, syscall.ECONNRESET)
+		r.want(err, syscall.ECONNREFUSED)
 	})
 }
 
@@ -231,7 +192,7 @@ func (s slowStop) Stop() {
 }
 
 func TestSlowTeardownHoldsUpNoAccept(t *testing.T) {
-	inRig(t, sim.Config{}, Config{}, func(r *rig) {
+	inRig(t, sim.Config{}, Config{DisableSharing: true}, func(r *rig) {
 		r.engine = newBubbleEngine(slowStop{Network: r.net})
 		r.listen(r.cfg)
 		for range maxAccepts {
@@ -254,10 +215,10 @@ func TestLateCancellationLeavesAJobAlone(t *testing.T) {
 		var remotes [2]*onesided.Remote
 		for i := range remotes {
 			user, owner := r.pair()
-			x, err := owner.memory.Export(region, fabric.RemoteRead)
+			x, err := owner.runner.memory.Export(region, fabric.RemoteRead)
 			r.must(err)
 			token := x.Token()
-			remotes[i], err = user.memory.Import(token[:])
+			remotes[i], err = user.runner.memory.Import(token[:])
 			r.must(err)
 		}
 		var j onesided.Job

@@ -28,7 +28,7 @@ type trespass struct {
 // A spy is a transport that shows where its acceptors last registered a region.
 type spy struct {
 	fabric.Transport
-	latest atomic.Pointer[wire.Window]
+	latest atomic.Pointer[wire.Grant]
 }
 
 type (
@@ -63,28 +63,28 @@ func (r spyRequest) Open() (fabric.Endpoint, error) {
 
 func (e spyEndpoint) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
 	reg, err := e.Endpoint.Register(mem, access)
-	e.spy.latest.Store(&wire.Window{Key: reg.RemoteKey, Addr: reg.Addr})
+	e.spy.latest.Store(&wire.Grant{Key: reg.RemoteKey, Addr: reg.Addr})
 	return reg, err
 }
 
 const secretSize = 4096
 
 // export has owner export the region, and returns where that put it.
-func (tp *trespass) export(owner *Conn, access fabric.Access) wire.Window {
-	_, err := owner.memory.Export(tp.region, access)
+func (tp *trespass) export(owner *Conn, access fabric.Access) wire.Grant {
+	_, err := owner.runner.memory.Export(tp.region, access)
 	tp.must(err)
 	return *tp.spy.latest.Load()
 }
 
 // useLocally has the owner write from the region, and returns where that put it.
-func (tp *trespass) useLocally() wire.Window {
+func (tp *trespass) useLocally() wire.Grant {
 	target, err := onesided.NewRegion(8)
 	tp.must(err)
 	tp.t.Cleanup(func() { _ = target.Close() })
-	x, err := tp.attacker.memory.Export(target, fabric.RemoteWrite)
+	x, err := tp.attacker.runner.memory.Export(target, fabric.RemoteWrite)
 	tp.must(err)
 	token := x.Token()
-	remote, err := tp.owner.memory.Import(token[:])
+	remote, err := tp.owner.runner.memory.Import(token[:])
 	tp.must(err)
 	var j onesided.Job
 	tp.must(j.Add(onesided.Op{Kind: fabric.OpWrite, Remote: remote, Region: tp.region, Buf: tp.region.Bytes()[:8]}))
@@ -95,62 +95,69 @@ func (tp *trespass) useLocally() wire.Window {
 
 // reach posts one operation of 8 bytes straight to the device. It returns the
 // attacker's buffer, and whether the connection survived.
-func (tp *trespass) reach(op fabric.Op, w wire.Window) (buf []byte, survived bool) {
+func (tp *trespass) reach(op fabric.Op, w wire.Grant) (buf []byte, survived bool) {
 	c := tp.attacker
 	mem, err := onesided.NewRegion(8)
 	tp.must(err)
 	tp.t.Cleanup(func() { _ = mem.Close() })
-	c.mu.Lock()
-	defer c.unlock()
-	reg, err := c.ep.Register(mem.Bytes(), fabric.RemoteWrite)
+	r := c.runner
+	r.mu.Lock()
+	defer r.unlock()
+	reg, err := r.ep.Register(mem.Bytes(), fabric.RemoteWrite)
 	tp.must(err)
-	s := fabric.Send{ID: c.prober.request.ID, Op: op, Buf: mem.Bytes(), Key: reg.Key, Signaled: true, RemoteKey: w.Key, Addr: w.Addr, Operand: 1}
-	c.batch.Sends = append(c.batch.Sends, s)
-	c.prober.sent++
-	c.life.users++ // the endpoint must outlast reg
-	for proof := c.prober.want(); c.phase != finished && c.prober.answered < proof; {
-		c.flush()
-		c.unlocked(func() { time.Sleep(sweepEvery) })
+	r.life.users++ // the endpoint must outlast reg
+
+	// The operation takes the place of one probe, and another follows it.
+	r.link.Probe()
+	r.link.AddOwnWork(0, r.now)
+	sends := r.link.Batch().Sends
+	s := &sends[len(sends)-1]
+	*s = fabric.Send{ID: s.ID, Op: op, Buf: mem.Bytes(), Key: reg.Key, Signaled: true, RemoteKey: w.Key, Addr: w.Addr, Operand: 1}
+	r.link.Probe()
+	for probing := true; probing && r.phase < finished; _, probing = r.link.Probing() {
+		r.flush()
+		r.unlocked(func() { time.Sleep(time.Millisecond) })
 	}
 	tp.must(reg.Close())
-	c.life.users--
-	c.changed.Wake()
-	return mem.Bytes(), c.phase != finished
+	r.life.users--
+	r.life.usersLeft.Wake()
+	return mem.Bytes(), r.phase < finished
 }
 
 func TestTrespassReachesNothing(t *testing.T) {
 	const all = fabric.RemoteRead | fabric.RemoteWrite | fabric.RemoteAtomic
-	aims := map[string]func(tp *trespass, needs fabric.Access) wire.Window{
-		"a true grant": func(tp *trespass, _ fabric.Access) wire.Window { return tp.export(tp.owner, all) },
-		"a forged key": func(tp *trespass, _ fabric.Access) wire.Window {
+	aims := map[string]func(tp *trespass, needs fabric.Access) wire.Grant{
+		"a true grant": func(tp *trespass, _ fabric.Access) wire.Grant { return tp.export(tp.owner, all) },
+		"a forged key": func(tp *trespass, _ fabric.Access) wire.Grant {
 			w := tp.export(tp.owner, all)
 			w.Key ^= 1
 			return w
 		},
-		"a revoked grant": func(tp *trespass, _ fabric.Access) wire.Window {
-			x, err := tp.owner.memory.Export(tp.region, all)
+		"a revoked grant": func(tp *trespass, _ fabric.Access) wire.Grant {
+			x, err := tp.owner.runner.memory.Export(tp.region, all)
 			tp.must(err)
 			tp.must(x.Close())
 			return *tp.spy.latest.Load()
 		},
-		"another connection's grant": func(tp *trespass, _ fabric.Access) wire.Window {
+		"another connection's grant": func(tp *trespass, _ fabric.Access) wire.Grant {
 			_, other := tp.pair()
 			return tp.export(other, all)
 		},
-		"other rights": func(tp *trespass, needs fabric.Access) wire.Window { return tp.export(tp.owner, all&^needs) },
-		"beyond the end": func(tp *trespass, _ fabric.Access) wire.Window {
+		"other rights": func(tp *trespass, needs fabric.Access) wire.Grant { return tp.export(tp.owner, all&^needs) },
+		"beyond the end": func(tp *trespass, _ fabric.Access) wire.Grant {
 			w := tp.export(tp.owner, all)
 			w.Addr += secretSize
 			return w
 		},
-		"a region in local use": func(tp *trespass, _ fabric.Access) wire.Window { return tp.useLocally() },
-		"a plain connection's ring": func(tp *trespass, _ fabric.Access) wire.Window {
+		"a region in local use": func(tp *trespass, _ fabric.Access) wire.Grant { return tp.useLocally() },
+		"a plain connection's ring": func(tp *trespass, _ fabric.Access) wire.Grant {
 			tp.listen(Config{})
 			tp.attacker, tp.owner = tp.pair()
-			tp.owner.mu.Lock()
-			defer tp.owner.unlock()
-			s := tp.owner.tx.free[0]
-			return wire.Window{Key: max(s.key, 1), Addr: uint64(reflect.ValueOf(&s.buf[0]).Pointer())}
+			r := tp.owner.runner
+			r.mu.Lock()
+			defer r.unlock()
+			slot := r.link.Batch().Recvs[:1][0] // one that has been posted
+			return wire.Grant{Key: max(slot.Key, 1), Addr: uint64(reflect.ValueOf(&slot.Buf[0]).Pointer())}
 		},
 	}
 	ops := map[fabric.Op]fabric.Access{
@@ -168,7 +175,7 @@ func TestTrespassReachesNothing(t *testing.T) {
 				spy := &spy{Transport: transport}
 				tp := &trespass{spy: spy, rig: &rig{t: t, engine: NewEngine(spy), host: netip.MustParseAddr(host), cfg: cfg}}
 				tp.listen(cfg)
-				if tp.attacker, tp.owner = tp.pair(); op == fabric.OpFetchAdd && !tp.owner.info.Atomics {
+				if tp.attacker, tp.owner = tp.pair(); op == fabric.OpFetchAdd && !tp.owner.runner.info.Atomics {
 					continue
 				}
 				var err error
@@ -179,7 +186,7 @@ func TestTrespassReachesNothing(t *testing.T) {
 				got, survived := tp.reach(op, aim(tp, needs))
 				reached := !bytes.Equal(tp.region.Bytes(), source[:secretSize]) || !bytes.Equal(got, make([]byte, 8))
 				if want := name == "a true grant"; reached != want || survived != want {
-					t.Errorf("operation %d: reached %v, and the connection survived: %v (%v)", op, reached, survived, tp.attacker.failure())
+					t.Errorf("operation %d: reached %v, and the connection survived: %v (%v)", op, reached, survived, tp.attacker.linkFailure())
 				}
 				tp.must(tp.region.Close())
 			}

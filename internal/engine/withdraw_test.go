@@ -26,7 +26,7 @@ func TestExportGivesUpAfterTenSeconds(t *testing.T) {
 	withSilentPeer(t, func(r *rig, c, _ *Conn, region *onesided.Region) {
 		r.net.Cut()
 		r.takes(10*time.Second, 10*time.Second+time.Millisecond, func() {
-			_, err := c.memory.Export(region, fabric.RemoteRead)
+			_, err := c.runner.memory.Export(region, fabric.RemoteRead)
 			r.want(err, os.ErrDeadlineExceeded)
 			r.must(region.Close())
 		})
@@ -38,7 +38,7 @@ func TestRegionCloseEndsExport(t *testing.T) {
 		r.net.Cut()
 		exported := make(chan error)
 		go func() {
-			_, err := c.memory.Export(region, fabric.RemoteRead)
+			_, err := c.runner.memory.Export(region, fabric.RemoteRead)
 			exported <- err
 		}()
 		synctest.Wait()
@@ -59,16 +59,14 @@ func (e slowStopEndpoint) Stop() {
 
 func TestRegionCloseDoesNotWaitForASlowDevice(t *testing.T) {
 	withSilentPeer(t, func(r *rig, c, peer *Conn, region *onesided.Region) {
-		x, err := peer.memory.Export(region, fabric.RemoteWrite)
+		x, err := peer.runner.memory.Export(region, fabric.RemoteWrite)
 		r.must(err)
 		token := x.Token()
-		remote, err := c.memory.Import(token[:])
+		remote, err := c.runner.memory.Import(token[:])
 		r.must(err)
 		local, err := onesided.NewRegion(4096)
 		r.must(err)
-		c.mu.Lock()
-		c.ep = slowStopEndpoint{c.ep}
-		c.mu.Unlock()
+		wrapEndpoint(c, func(ep fabric.Endpoint) slowStopEndpoint { return slowStopEndpoint{ep} })
 
 		r.net.Cut()
 		var j onesided.Job

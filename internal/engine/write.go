@@ -1,173 +1,199 @@
 package engine
 
 import (
-	"context"
 	"errors"
-	"net"
-	"os"
 	"syscall"
+	"time"
 
-	"github.com/rdmanet/rdmanet/internal/engine/wire"
+	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 )
 
-// Write sends p as one piece of the stream. It returns once the bytes lie in
-// registered memory and are covered by credit; the count is exact.
-func (c *Conn) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	switch usable := c.writes.active == 0 && c.phase == connected && c.writeErr() == nil; {
-	case usable && c.tx.addToHeldFrame(p):
-		c.mu.Unlock()
-		return len(p), nil
-	case usable && c.tx.openWholeFrame(p):
-		// The message leaves first, and whatever else is due can wait for it.
-		c.noteWrite()
-		c.seal(wire.Data, 0)
-		c.post()
-		c.unlock()
-		return len(p), nil
+// Write sends p as one piece of the stream. It returns once the device has the bytes, so
+// that they arrive even if the process dies next. The count is exact.
+func (c *Conn) Write(p []byte) (int, error) { return c.WriteWithin(p, forever) }
+
+// WriteWithin is Write, but fails with ErrNotReady after timeout, which is as for ReadWithin.
+func (c *Conn) WriteWithin(p []byte, timeout time.Duration) (n int, err error) {
+	r, k := c.runner, writeCall{call: call{who: &c.writes, timeout: timeout}}
+	r.mu.Lock()
+	n, err = c.beginWrite(&k, len(p))
+	if k.entered {
+		n, err = c.write(&k, p)
+		c.writes.leave()
 	}
-	n, err := c.writeAndUnlock([][]byte{p}, len(p))
-	return int(n), err
+	r.mu.Unlock()
+	return n, err
 }
 
-// WriteBuffers is Write for the concatenation of bufs.
-func (c *Conn) WriteBuffers(bufs [][]byte) (int64, error) {
-	if len(bufs) == 1 { // Write has shorter paths for small messages
-		n, err := c.Write(bufs[0])
-		return int64(n), err
+// A writeCall is a call that writes.
+type writeCall struct {
+	call
+	entered bool             // it has the direction to itself, until leave
+	stalled bool             // it has waited for the peer's credit
+	region  *onesided.Region // that it writes from, or nil
+}
+
+// beginWrite lets a write of n bytes enter. If it has not, the result is the write's.
+func (c *Conn) beginWrite(k *writeCall, n int) (int, error) {
+	err := c.enter(&k.call)
+	if err != nil {
+		return 0, err
 	}
+	if n > 0 && c.stream.CanWrite() {
+		// These tell later waits whether to spin.
+		c.runner.member.NoteWrite()
+		c.replyExpected, k.entered = true, true
+		return 0, nil
+	}
+	c.writes.leave()
+	if c.dropWrite(n) {
+		return n, nil
+	}
+	return 0, c.writeErr(k)
+}
+
+// dropWrite reports whether a Write of n bytes succeeds although the peer has closed.
+// On TCP the first one does, unless the peer left bytes unread, and protocols such as
+// TLS count on that for their last message.
+func (c *Conn) dropWrite(n int) bool {
+	s := &c.stream
+	if s.Ending() != trunk.NotEnding || !c.peerClosedInOrder() || s.PeerRead() != s.Stats().BytesWritten ||
+		c.closer.droppedWrite > 0 || n > defaultWindow/2 {
+		return false
+	}
+	c.closer.droppedWrite = n
+	return true
+}
+
+// writeErr returns the reason why k must end, or nil.
+func (c *Conn) writeErr(k *writeCall) error {
+	err := c.interruption(k.who)
+	switch {
+	case err != nil:
+		return err
+	case c.stream.CanWrite() && k.region != nil:
+		return k.region.Err()
+	case c.stream.CanWrite():
+		return nil
+	case c.stream.Ending() == trunk.Fin:
+		return syscall.EPIPE
+	case errors.Is(c.failure(), syscall.ECONNRESET) && (c.resetReported || c.stream.PeerSentEOF()):
+		return syscall.EPIPE // TCP too reports a reset only once, and not behind EOF
+	}
+	return c.reportFailure()
+}
+
+// write sends p, which is not empty, for a call that has entered.
+func (c *Conn) write(k *writeCall, p []byte) (n int, err error) {
+	s := &c.stream
+	if len(p) <= s.ShortLimit() {
+		s.WriteShort(p)
+		n = len(p)
+	} else {
+		var left trunk.Write
+		left, err = c.send(k, trunk.Write{Bytes: p})
+		n = len(p) - len(left.Bytes)
+	}
+	// A call that does not wait has no turn among the bulk writers, but must get on too.
+	if n == 0 && errors.Is(err, ErrNotReady) && s.WouldWrite() {
+		n = min(len(p), s.ShortLimit())
+		s.WriteShort(p[:n])
+	}
+	if n == 0 && errors.Is(err, syscall.EPIPE) && c.dropWrite(len(p)) { // the peer has closed during the wait
+		return len(p), nil
+	}
+	c.runner.flush()
+	if err == nil && c.runner.info.Soft {
+		err = c.awaitKernel(k)
+	}
+	return n, err
+}
+
+// send has the link take w, and returns what is left of it.
+func (c *Conn) send(k *writeCall, w trunk.Write) (left trunk.Write, err error) {
+	r, s := c.runner, &c.stream
+	s.BeginWrite(w)
+	r.flush()
+	for s.Unwritten() > 0 && err == nil {
+		err = c.writeErr(k)
+		dst, src := s.Turn()
+		switch {
+		case err != nil:
+		case dst != nil:
+			r.mu.Unlock()
+			copy(dst, src)
+			r.mu.Lock()
+			s.EndTurn(len(src))
+			r.flush()
+			r.member.Poll() // to get back the slot before it, which is still in the cache
+		default:
+			c.noteStall(k)
+			err = c.pause(&k.call, &r.writeSpins)
+		}
+	}
+	left = s.EndWrite()
+	r.flush()
+	return left, err
+}
+
+func (c *Conn) noteStall(k *writeCall) {
+	if !k.stalled && c.stream.LacksCredit() {
+		k.stalled = true
+		c.stalls++
+		metrics.stalls.Add(1)
+	}
+}
+
+// awaitKernel waits until soft's socket has taken the stream's bytes. Until then they
+// would be lost with the process.
+func (c *Conn) awaitKernel(k *writeCall) (err error) {
+	for err == nil && c.stream.AwaitDevice() {
+		err = c.writeErr(k)
+		if err == nil {
+			err = c.pause(&k.call, nil)
+		}
+	}
+	return err
+}
+
+// WriteBuffers is Write for the concatenation of bufs. Short ones share a frame.
+func (c *Conn) WriteBuffers(bufs [][]byte) (written int64, err error) {
 	total := 0
 	for _, p := range bufs {
 		total += len(p)
 	}
-	c.mu.Lock()
-	return c.writeAndUnlock(bufs, total)
-}
-
-func (c *Conn) writeAndUnlock(bufs [][]byte, total int) (int64, error) {
-	c.excludeWriters()
-	n, err := c.write(bufs, total)
-	c.admitWriters()
-	return n, err
-}
-
-// excludeWriters keeps other writes out while this one drops the lock.
-func (c *Conn) excludeWriters() {
-	if !c.writeMu.TryLock() {
-		c.mu.Unlock()
-		c.writeMu.Lock()
-		c.mu.Lock()
+	r, k := c.runner, writeCall{call: call{who: &c.writes, timeout: forever}}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n, err := c.beginWrite(&k, total)
+	if !k.entered {
+		return int64(n), err
 	}
-	c.writes.active++
-}
-
-// admitWriters undoes excludeWriters, and releases the lock.
-func (c *Conn) admitWriters() {
-	c.writes.active--
-	c.unlock()
-	c.writeMu.Unlock()
-}
-
-// write copies bufs, which have left bytes in all, into frames.
-func (c *Conn) write(bufs [][]byte, left int) (int64, error) {
-	if err := c.writeErr(); err != nil || left == 0 {
-		return c.refuseWrite(left, err)
-	}
-	c.noteWrite()
-	start, small := c.tx.written, c.tx.startWrite(left)
-	for _, p := range bufs {
-		for len(p) > 0 {
-			n := c.fill(p, left, small)
-			if p, left = p[n:], left-n; left == 0 {
-				break
-			}
-			if n == 0 {
-				c.awaitRoom()
-			}
-			if err := c.writeErr(); err != nil {
-				return int64(c.tx.written - start), err
-			}
+	defer c.writes.leave()
+	buf := copyBuffers.Get().(*[copySize]byte)
+	defer copyBuffers.Put(buf)
+	for len(bufs) > 0 && err == nil {
+		var p []byte
+		p, bufs = joinShort(bufs, buf[:0:bulkRead])
+		if len(p) > 0 {
+			n, err = c.write(&k, p)
+			written += int64(n)
 		}
 	}
-	if small {
-		c.tx.endSmallWrite()
+	return written, err
+}
+
+// joinShort returns the first of bufs, or as many of them as fit into buf, and the others.
+func joinShort(bufs [][]byte, buf []byte) (first []byte, others [][]byte) {
+	if len(bufs) == 1 || len(bufs[0])+len(bufs[1]) > cap(buf) {
+		return bufs[0], bufs[1:]
 	}
-	return int64(c.tx.written - start), nil
-}
-
-// refuseWrite returns the result of a write of n bytes that is empty, or meets err at once.
-func (c *Conn) refuseWrite(n int, err error) (int64, error) {
-	if errors.Is(err, syscall.EPIPE) && c.closer.dropWrite(n, c.tx.written) {
-		return int64(n), nil
+	for len(bufs) > 0 && len(buf)+len(bufs[0]) <= cap(buf) {
+		buf, bufs = append(buf, bufs[0]...), bufs[1:]
 	}
-	return 0, err
-}
-
-// noteWrite records what tells later waits whether to spin.
-func (c *Conn) noteWrite() {
-	c.member.NoteWrite()
-	c.reads.replyExpected = true
-}
-
-func (c *Conn) writeErr() error {
-	switch {
-	case !c.closer.inUse():
-		return net.ErrClosed
-	case c.writes.deadline.Passed():
-		return os.ErrDeadlineExceeded
-	case c.closer.state != writable, c.closer.peerClosedInOrder():
-		return syscall.EPIPE
-	case c.phase == finished:
-		return c.life.cause
-	}
-	return nil
-}
-
-// awaitRoom waits for credit, for a buffer, or for room in the send queue.
-func (c *Conn) awaitRoom() {
-	if c.tx.noteStall() {
-		c.countStall()
-	}
-	c.member.Wait(context.Background(), &c.writes.ready, &c.writes.spins)
-}
-
-func (c *Conn) countStall() {
-	c.stats.Stalls++
-	metrics.stalls.Add(1)
-}
-
-// fill copies a start of p into the open frame and returns its length, which is
-// zero if there is no room. The write has left bytes to go, p's among them.
-func (c *Conn) fill(p []byte, left int, small bool) int {
-	if c.phase != connected {
-		return 0
-	}
-	n := c.copyFor(&c.writes, c.tx.reserve(left, small), p)
-	c.commit(n)
-	return n
-}
-
-// commit adds n bytes to the open frame, and sends it if they have filled it.
-func (c *Conn) commit(n int) {
-	if c.tx.commit(n); n > 0 && c.tx.isFull() && c.phase == connected && c.closer.maySend() {
-		c.sendFullFrame()
-	}
-}
-
-// sendFullFrame seals the open frame. If that is large, it goes to the device at
-// once, which can then send it while the next is being filled.
-func (c *Conn) sendFullFrame() {
-	large := c.tx.open.isLarge()
-	if c.seal(wire.Data, 0); large {
-		c.flush()
-		c.member.Poll() // to get back the slot before it, which is still in the cache
-	}
+	return buf, bufs
 }
 
 // CloseWrite ends the stream to the peer, behind all that was written.
-func (c *Conn) CloseWrite() error {
-	return c.whileInUse(func() {
-		c.closer.closeWrite()
-		c.writes.ready.Wake()
-	})
-}
+func (c *Conn) CloseWrite() error { return c.whileInUse(func() { c.stream.End(trunk.Fin) }) }

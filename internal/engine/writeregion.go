@@ -9,16 +9,16 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
-	"github.com/rdmanet/rdmanet/internal/engine/wire"
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/os/pages"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // WriteRegion sends ordinary frames, so the peer cannot tell it from Write. The device
-// gathers each from two places: a header of ours, and a body in the region.
+// gathers each message from two places: headers of ours, and a body in the region.
 //
-// A posted frame cannot be called back. It is covered by credit, though, so the peer's
-// device takes it whatever the peer's process does. Only a failed link or host can hold
+// A posted message cannot be called back. It is covered by credit, though, so the peer's
+// device takes it whatever the peer's process does. Only a failed path or host can hold
 // it up. Where a process plays the device, at either end, the bytes are copied instead.
 
 var (
@@ -28,103 +28,81 @@ var (
 	errDMABufNoTail = fmt.Errorf("%w: to send from a DMA-BUF, the device must take two buffers in one send", errors.ErrUnsupported)
 )
 
-// WriteRegion is Write for n bytes at off in r. However it ends, nothing reads the
+// WriteRegion is Write for n bytes at off in region. However it ends, nothing reads the
 // memory once it has returned.
-func (c *Conn) WriteRegion(r *onesided.Region, off, n int) (int, error) {
-	p, err := r.Slice(off, n)
+func (c *Conn) WriteRegion(region *onesided.Region, off, n int) (int, error) {
+	p, err := region.Slice(off, n)
 	if err != nil {
 		return 0, err
 	}
-	c.mu.Lock()
-	c.excludeWriters()
-	defer c.admitWriters()
-	if err := r.Lend((*handler)(c)); err != nil {
+	if err := region.Err(); err != nil {
 		return 0, err
 	}
-	defer r.Return((*handler)(c))
-	if err := c.writeErr(); err != nil || n == 0 {
-		dropped, err := c.refuseWrite(n, err)
-		return int(dropped), err
+	r, k := c.runner, writeCall{call: call{who: &c.writes, timeout: forever}, region: region}
+	r.mu.Lock()
+	defer r.unlock()
+	n, err = c.beginWrite(&k, n)
+	if !k.entered {
+		return n, err
 	}
-	c.noteWrite()
-	c.tx.startWrite(n)
-	switch inPlace := c.ep.Domain() != nil; {
-	case inPlace && (!c.prober.peerSoft || r.IsDMABuf()):
-		return c.sendInPlace(r, p)
-	case !r.IsDMABuf():
-		return c.sendCopy(r, p)
-	case c.info.Soft:
+	defer c.writes.leave()
+	err = region.Lend((*owner)(c))
+	if err != nil {
+		return 0, err
+	}
+	defer region.Return((*owner)(c))
+	switch inPlace := r.ep.Domain() != nil; {
+	case inPlace && (!r.peerSoft || region.IsDMABuf()):
+		return c.sendInPlace(&k, p)
+	case !region.IsDMABuf():
+		return c.sendCopy(&k, p)
+	case r.info.Soft:
 		return 0, errDMABufOnSoft
 	}
 	return 0, errDMABufNoTail
 }
 
-// RegionClosed implements [onesided.Borrower]. Unlike the handler's other methods, it
-// is called without the lock.
-func (h *handler) RegionClosed() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.writes.ready.Wake()
+// RegionClosed implements [onesided.Borrower].
+func (o *owner) RegionClosed() {
+	o.runner.mu.Lock()
+	defer o.runner.mu.Unlock()
+	o.writes.ready.Wake()
 }
 
-func (c *Conn) regionWriteErr(r *onesided.Region) error { return cmp.Or(c.writeErr(), r.Err()) }
-
-// sendCopy writes p, which is part of r, as Write would, but survives a fault in it.
-func (c *Conn) sendCopy(r *onesided.Region, p []byte) (sent int, err error) {
-	for ; err == nil; err = c.regionWriteErr(r) {
-		var room []byte
-		if c.phase == connected {
-			room = c.tx.reserve(len(p)-sent, false)
+// sendCopy writes p, which is part of a region, as Write would, but survives a fault in it.
+func (c *Conn) sendCopy(k *writeCall, p []byte) (sent int, err error) {
+	for sent < len(p) && err == nil {
+		l, n := c.lend(len(p)-sent >= bulkRead), 0
+		c.runner.withoutLock(func() { err = pages.Guard(func() { n = copy(l.bytes, p[sent:]) }) })
+		err = cmp.Or(err, c.writeErr(k))
+		if err == nil {
+			n, err = c.writeLoan(k, &l, n)
+			sent += n
 		}
-		if len(room) == 0 {
-			c.awaitRoom()
-			continue
-		}
-		var n int
-		c.writes.copying = true
-		c.unlocked(func() { err = pages.Guard(func() { n = copy(room, p[sent:]) }) })
-		c.writes.copying = false
-		if err != nil {
-			c.tx.dropEmptyFrame()
-			return sent, err
-		}
-		c.commit(n)
-		if sent += n; sent == len(p) {
-			break
-		}
+		c.takeBack(&l)
 	}
 	return sent, err
 }
 
-// sendInPlace has the device send p, which is part of r.
-func (c *Conn) sendInPlace(r *onesided.Region, p []byte) (sent int, err error) {
-	key, err := c.sourceKey(r)
-	for err == nil && sent < len(p) {
-		if err = c.regionWriteErr(r); err != nil {
-			break
-		}
-		if n := c.postRegion(p[sent:], key); n > 0 {
-			sent += n
-		} else {
-			c.awaitRegionRoom()
-		}
+// sendInPlace has the device send p, which is part of a region.
+func (c *Conn) sendInPlace(k *writeCall, p []byte) (int, error) {
+	key, err := c.sourceKey(k)
+	if err != nil {
+		return 0, err
 	}
-	c.stats.BytesInPlace += uint64(sent)
-	return sent, cmp.Or(err, c.awaitRegionFrames(r))
+	left, err := c.send(k, trunk.Write{Bytes: p, InPlace: true, Key: key})
+	sent := len(p) - len(left.Bytes)
+	if sent == 0 {
+		return 0, err
+	}
+	return sent, cmp.Or(err, c.awaitRegionSent(k))
 }
 
-// awaitRegionRoom is awaitRoom, but asks for a larger ring only if the link needs one.
-func (c *Conn) awaitRegionRoom() {
-	starved, tooShort := c.tx.starved, c.tx.ringTooShort() || !c.info.SendsProveArrival()
-	if c.awaitRoom(); !tooShort {
-		c.tx.starved = starved
-	}
-}
-
-// sourceKey returns the key under which the device reads r. A registration can take
+// sourceKey returns the key under which the device reads the region. A registration can take
 // seconds, so it runs in the background, where it carries on if this call is interrupted.
-func (c *Conn) sourceKey(r *onesided.Region) (uint32, error) {
-	if key, ok := r.SourceKey(c.ep.Domain()); ok {
+func (c *Conn) sourceKey(k *writeCall) (uint32, error) {
+	r, region := c.runner, k.region
+	if key, ok := region.SourceKey(r.ep.Domain()); ok {
 		return key, nil
 	}
 	var made struct {
@@ -133,91 +111,67 @@ func (c *Conn) sourceKey(r *onesided.Region) (uint32, error) {
 		done bool // the lock guards it
 	}
 	go func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.phase != finished {
-			c.unlocked(func() { made.key, made.err = r.MakeSource(c.ep) })
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.phase < finished {
+			r.unlocked(func() { made.key, made.err = region.MakeSource(r.ep) })
 			made.done = true
 			c.writes.ready.Wake()
 		}
 	}()
 	for !made.done {
-		if err := c.regionWriteErr(r); err != nil {
+		if err := c.writeErr(k); err != nil {
 			return 0, err
 		}
-		c.member.Wait(context.Background(), &c.writes.ready, nil)
+		c.wait(context.Background(), &c.writes, nil)
 	}
-	return made.key, made.err
+	return made.key, cmp.Or(made.err, c.writeErr(k))
 }
 
-// postRegion posts as much of p as there is room for, and returns that length.
-func (c *Conn) postRegion(p []byte, key uint32) (posted int) {
-	if c.tx.isOpen() {
-		c.flush() // bytes of earlier writes go first
-	}
-	for posted < len(p) && c.phase == connected && c.closer.maySend() {
-		n := min(c.tx.regionRoom(), len(p)-posted)
-		if n == 0 {
-			break
-		}
-		h := wire.Header{Type: wire.Data}
-		c.rx.addCredit(&h)
-		c.tx.sealRegion(&h, p[posted:][:n], key)
-		posted += n
-	}
-	if posted > 0 {
-		c.flush()
-		c.member.Poll()
-	}
-	return posted
-}
-
-// deviceHasRegion reports whether the device may still read a region, or has yet to
-// give the reason why it has not.
-func (c *Conn) deviceHasRegion() bool {
-	stopped := c.block == nil || c.phase == finished && c.tx.region.flushed
-	return !c.tx.regionSent() && !stopped
-}
-
-// awaitRegionFrames waits until the device is done with the frames from r, and returns
-// an error if it has not sent them all. Once the call has been interrupted they must keep
-// leaving, or else the connection is ended to make the device let go.
-func (c *Conn) awaitRegionFrames(r *onesided.Region) error {
-	defer c.tx.endRegion()
-	for c.deviceHasRegion() && c.regionWriteErr(r) == nil {
-		c.member.Wait(context.Background(), &c.writes.ready, &c.writes.spins)
-	}
-	if c.tx.regionSent() {
-		return nil
-	}
-	interruption := c.regionWriteErr(r)
-	for c.deviceHasRegion() && c.phase == connected {
-		if !c.awaitFrameSent() {
-			c.abort(errRegionStuck)
+// awaitRegionSent waits until the device is done with the region, and returns an error if
+// it has not sent it all. Once the call has been interrupted, messages must keep leaving,
+// or else the link is ended to make the device let go.
+func (c *Conn) awaitRegionSent(k *writeCall) error {
+	r, s := c.runner, &c.stream
+	r.life.regionWrites++
+	var interruption error
+	for interruption == nil && s.AwaitDevice() {
+		if interruption = c.writeErr(k); interruption == nil {
+			c.wait(context.Background(), &c.writes, &r.writeSpins)
 		}
 	}
-	for c.deviceHasRegion() {
-		c.member.Wait(context.Background(), &c.writes.ready, nil)
+	for r.phase == connected && s.AwaitDevice() {
+		c.awaitMessageSent()
 	}
-	if c.tx.regionSent() || c.closer.peerRead == c.tx.written {
+	for s.AwaitDevice() {
+		c.wait(context.Background(), &c.writes, nil)
+	}
+	r.life.regionWrites--
+	r.finishIfDrained()
+	if s.BytesLeft() || s.BytesArrived() {
 		return nil
+	}
+	for interruption == nil { // the device has failed a message, and the cause is on its way
+		if interruption = c.writeErr(k); interruption == nil {
+			c.wait(context.Background(), &c.writes, nil)
+		}
 	}
 	return interruption
 }
 
-// awaitFrameSent reports whether a frame completes, or the connection ends, within
-// onesided.WithdrawTimeout.
-func (c *Conn) awaitFrameSent() bool {
-	before := c.tx.retired
-	moved := func() bool { return c.tx.retired != before || c.phase != connected }
+// awaitMessageSent waits until the device is done with the stream's messages, and ends the
+// link if none of the trunk's leaves for onesided.WithdrawTimeout.
+func (c *Conn) awaitMessageSent() {
+	r := c.runner
+	before := r.link.Retired()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer deadline.AfterRunning(onesided.WithdrawTimeout, cancel).Stop()
-	for !moved() && ctx.Err() == nil {
-		c.member.Wait(ctx, &c.writes.ready, nil)
+	for ctx.Err() == nil && c.stream.AwaitDevice() {
+		c.wait(ctx, &c.writes, nil)
 	}
-	if !moved() {
-		c.member.Drain() // the completion may be lying in the queue
+	r.member.Drain() // a completion may be lying in the queue
+	if r.link.Retired() == before && c.stream.AwaitDevice() {
+		r.abort(errRegionStuck)
 	}
-	return moved()
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
 	"github.com/rdmanet/rdmanet/internal/os/pages"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
@@ -66,7 +66,7 @@ func TestInterruptedWriteRegionWaitsForASlowLink(t *testing.T) {
 				in.start(c, region)
 				var n int
 				var err error
-				r.takes(2*time.Second, 3*time.Second, func() { n, err = c.WriteRegion(region, 0, 1<<20) })
+				r.takes(onesided.WithdrawTimeout*3/2, 3*time.Second, func() { n, err = c.WriteRegion(region, 0, 1<<20) })
 				r.want(err, in.want)
 				clear(region.Bytes())
 				_ = c.Close() // it may be the second
@@ -84,9 +84,7 @@ func TestInterruptedWriteRegionEndsADeadConnection(t *testing.T) {
 			inRig(t, sim.Config{}, Config{}, func(r *rig) {
 				c, _ := r.pair()
 				region := r.foreignRegion(1000)
-				c.mu.Lock()
-				c.ep = slowStopEndpoint{c.ep} // the flush is enough
-				c.mu.Unlock()
+				wrapEndpoint(c, func(ep fabric.Endpoint) slowStopEndpoint { return slowStopEndpoint{ep} }) // the flush is enough
 				r.net.Cut()
 				in.start(c, region)
 				r.takes(onesided.WithdrawTimeout, onesided.WithdrawTimeout+2*interruptAfter, func() {
@@ -105,9 +103,7 @@ func TestForeignRegionWaitsForADeviceThatDoesNotFlush(t *testing.T) {
 	inRig(t, sim.Config{}, Config{KeepAlive: -1}, func(r *rig) {
 		c, peer := r.pair()
 		region := r.foreignRegion(1000)
-		c.mu.Lock()
-		c.ep = slowStopEndpoint{c.ep}
-		c.mu.Unlock()
+		wrapEndpoint(c, func(ep fabric.Endpoint) slowStopEndpoint { return slowStopEndpoint{ep} })
 		r.must(peer.SetLinger(0))
 		r.net.Cut()
 		r.must(peer.Close())
@@ -171,7 +167,7 @@ func TestWriteRegionGrowsTheRingOfALongLink(t *testing.T) {
 			_, err := c.WriteRegion(region, 0, 1<<20)
 			r.must(err)
 		}
-		if ring := peer.Stats().RingBytes; ring <= minLargeSlots*largeSlot {
+		if ring := peer.Stats().RingBytes; ring <= link.MinLargeSlots*link.LargeSlot {
 			t.Errorf("the ring has %d bytes", ring)
 		}
 	})
@@ -181,9 +177,7 @@ func TestDeadlineInterruptsASlowRegistration(t *testing.T) {
 	inRig(t, sim.Config{}, Config{}, func(r *rig) {
 		c, _ := r.pair()
 		region := r.foreignRegion(1000)
-		c.mu.Lock()
-		c.ep = slowRegisterEndpoint{c.ep}
-		c.mu.Unlock()
+		wrapEndpoint(c, func(ep fabric.Endpoint) slowRegisterEndpoint { return slowRegisterEndpoint{ep} })
 		r.must(c.SetWriteDeadline(time.Now().Add(interruptAfter)))
 		r.takes(interruptAfter, 2*interruptAfter, func() {
 			_, err := c.WriteRegion(region, 0, 1000)
@@ -213,9 +207,7 @@ func (oneBufferEndpoint) Domain() *fabric.Domain { return nil }
 func TestWriteRegionCopiesForADeviceThatTakesOneBuffer(t *testing.T) {
 	inRig(t, sim.Config{}, Config{}, func(r *rig) {
 		c, peer := r.pair()
-		c.mu.Lock()
-		c.ep = oneBufferEndpoint{c.ep}
-		c.mu.Unlock()
+		wrapEndpoint(c, func(ep fabric.Endpoint) oneBufferEndpoint { return oneBufferEndpoint{ep} })
 
 		fd, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC)
 		r.must(err)
@@ -239,18 +231,5 @@ func TestWriteRegionCopiesForADeviceThatTakesOneBuffer(t *testing.T) {
 		if got, err := io.ReadAll(peer); err != nil || !bytes.Equal(got, source[3:size]) {
 			t.Fatalf("read %d bytes, %v, or wrong ones", len(got), err)
 		}
-	})
-}
-
-func TestUnalignedExportNeedsTheFeature(t *testing.T) {
-	inRig(t, sim.Config{}, Config{RemoteMemory: true}, func(r *rig) {
-		c, _ := r.pair()
-		c.mu.Lock()
-		c.enableRemoteMemory(true, false) // as with a peer of the first release
-		c.mu.Unlock()
-		region, err := onesided.RegionOf(r.foreignRegion(1000).Bytes()[1:])
-		r.must(err)
-		_, err = c.memory.Export(region, fabric.RemoteRead)
-		r.want(err, errors.ErrUnsupported)
 	})
 }

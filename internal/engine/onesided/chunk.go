@@ -27,7 +27,7 @@ const (
 type chunk struct {
 	job    *Job // nil if it has given up
 	isRead bool // or an atomic
-	window *imported
+	grant  *imported
 	pin    *pin
 	buf    []byte  // the device's
 	large  []byte  // the part of scratch that buf is in, if a shared one
@@ -43,7 +43,7 @@ func (m *Memory) makeScratch() error {
 		return nil
 	}
 	var access fabric.Access
-	if m.link.Info.ReadsNeedRemoteWrite {
+	if m.conn.Info.ReadsNeedRemoteWrite {
 		access = fabric.RemoteWrite
 	}
 	mem, err := pages.Map(scratchSize)
@@ -51,7 +51,7 @@ func (m *Memory) makeScratch() error {
 		return err
 	}
 	var reg fabric.Registration
-	m.link.Host.Unlocked(func() { reg, err = m.link.Endpoint.Register(mem, access) })
+	m.conn.Host.Unlocked(func() { reg, err = m.conn.Endpoint.Register(mem, access) })
 	if err != nil {
 		pages.Unmap(mem)
 		return err
@@ -83,7 +83,7 @@ func (m *Memory) step(j *Job) bool {
 		return m.confirmWrites(j)
 	}
 	op := &j.ops[j.next]
-	if op.Remote.window.revoked {
+	if op.Remote.grant.revoked {
 		m.finish(j, errRevoked)
 		return true
 	}
@@ -99,7 +99,7 @@ func (m *Memory) step(j *Job) bool {
 		return false
 	}
 
-	ch := chunk{job: j, isRead: kind != writes, window: op.Remote.window, pin: op.pin}
+	ch := chunk{job: j, isRead: kind != writes, grant: op.Remote.grant, pin: op.pin}
 	key := m.scratchReg.Key
 	small := m.scratch[int(m.free[len(m.free)-1])*smallScratch:]
 	switch {
@@ -121,12 +121,12 @@ func (m *Memory) step(j *Job) bool {
 	} else if op.pin == nil && kind == reads {
 		ch.dst = rest
 	}
-	ch.window.chunks++
+	ch.grant.chunks++
 	// The CPU copies what goes inline, and only our own memory is sure to be there for it.
-	inline := kind == writes && len(ch.buf) <= m.link.Info.MaxInline && (op.Region == nil || !op.Region.foreign)
+	inline := kind == writes && len(ch.buf) <= m.conn.Info.MaxInline && (op.Region == nil || !op.Region.foreign)
 	m.launch(ch, fabric.Send{
 		Op: op.Kind, Key: key, Inline: inline,
-		RemoteKey: ch.window.Key, Addr: ch.window.Addr + uint64(op.Off) + uint64(j.offset),
+		RemoteKey: ch.grant.Key, Addr: ch.grant.Addr + uint64(op.Off) + uint64(j.offset),
 		Operand: op.Operand, Swap: op.Swap,
 	})
 	j.begun |= kind
@@ -138,7 +138,7 @@ func (m *Memory) step(j *Job) bool {
 
 // canRead reports whether a read fits the depth and leaves room for a probe.
 func (m *Memory) canRead() bool {
-	return m.reads+m.link.Host.ProbesInFlight() < m.link.Info.ReadDepth && m.reads < max(1, m.link.Info.ReadDepth-1)
+	return m.reads+m.conn.Host.ProbesInFlight() < m.conn.Info.ReadDepth && m.reads < max(1, m.conn.Info.ReadDepth-1)
 }
 
 // confirmWrites posts a probe, whose answer proves that j's writes are in place.
@@ -146,7 +146,7 @@ func (m *Memory) confirmWrites(j *Job) bool {
 	if !m.canRead() {
 		return false
 	}
-	m.launch(chunk{job: j, isRead: true, buf: m.link.Probe.Buf}, m.link.Probe)
+	m.launch(chunk{job: j, isRead: true, buf: m.conn.Probe.Buf}, m.conn.Probe)
 	return true
 }
 
@@ -160,13 +160,13 @@ func (m *Memory) launch(ch chunk, s fabric.Send) {
 	}
 	ch.job.chunks++
 	ch.job.unconfirmed = !ch.isRead
-	s.ID, s.Buf, s.Signaled = m.link.FirstID+uint64(i), ch.buf, true
-	m.link.Batch.Sends = append(m.link.Batch.Sends, s)
+	s.ID, s.Buf, s.Signaled = m.conn.FirstID+uint64(i), ch.buf, true
+	m.conn.Batch.Sends = append(m.conn.Batch.Sends, s)
 }
 
 // Complete handles the success of the work request with the given ID.
 func (m *Memory) Complete(id uint64) {
-	i := id - m.link.FirstID
+	i := id - m.conn.FirstID
 	ch := m.chunks[i]
 	m.chunks[i] = chunk{}
 	m.free = append(m.free, uint8(i))
@@ -181,7 +181,7 @@ func (m *Memory) Complete(id uint64) {
 	if ch.large != nil {
 		m.large = append(m.large, ch.large)
 	}
-	if w := ch.window; w != nil {
+	if w := ch.grant; w != nil {
 		w.chunks--
 		m.releaseIfIdle(w)
 	}

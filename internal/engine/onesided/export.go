@@ -45,7 +45,7 @@ const (
 // guards it.
 type Export struct {
 	pin    *pin
-	window wire.Window
+	grant  wire.Grant
 	state  exportState
 	noted  bool // the peer has confirmed that it knows of the export
 	issued bool // the application has the token, and may have passed it on
@@ -54,7 +54,7 @@ type Export struct {
 
 // An imported is memory that the peer has opened to this end. The connection's lock guards it.
 type imported struct {
-	wire.Window
+	wire.Grant
 	chunks  int // in flight
 	revoked bool
 }
@@ -86,11 +86,9 @@ func (m *Memory) registrationFor(r *Region, rights fabric.Access) (fabric.Access
 		return 0, errReadOnly
 	case !aligned && rights&fabric.RemoteAtomic != 0:
 		return 0, fabric.Failure(syscall.EINVAL, "atomics need a region that starts at a multiple of 8")
-	case !aligned && !m.link.Unaligned:
-		return 0, fmt.Errorf("%w: the peer's version needs a region that starts at a multiple of 8", errors.ErrUnsupported)
 	case rights == fabric.RemoteRead:
 		return rights | r.forReading(), nil
-	case !m.link.Atomics:
+	case !m.conn.Atomics:
 		return rights &^ fabric.RemoteAtomic, nil
 	}
 	return rights, nil
@@ -105,13 +103,13 @@ func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &Export{pin: p, window: wire.Window{Addr: p.reg.Addr, Size: int64(len(r.mem)), Key: p.reg.RemoteKey, Access: access}}
+	x := &Export{pin: p, grant: wire.Grant{Addr: p.reg.Addr, Size: int64(len(r.mem)), Key: p.reg.RemoteKey, Access: access}}
 	if len(m.exports) == wire.MaxExports {
 		return x, fabric.Failure(syscall.ENOSPC, fmt.Sprintf("a connection holds at most %d grants", wire.MaxExports))
 	}
-	_, _ = rand.Read(x.window.Token[:]) // never fails
-	p.export, m.exports[x.window.Token] = x, x
-	m.notices.Push(notice{wire.Export, x.window.Token, x})
+	_, _ = rand.Read(x.grant.Token[:]) // never fails
+	p.export, m.exports[x.grant.Token] = x, x
+	m.notices.Push(notice{wire.Export, x.grant.Token, x})
 
 	m.await(announceTimeout, func() bool { return x.noted || p.dropped || m.err != nil })
 	switch {
@@ -127,15 +125,15 @@ func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 // KeepAlive keeps owner from being collected until x is closed or the connection ends.
 func (x *Export) KeepAlive(owner any) {
 	m := x.pin.m
-	m.link.Lock.Lock()
-	defer m.link.Lock.Unlock()
+	m.conn.Lock.Lock()
+	defer m.conn.Lock.Unlock()
 	if !x.pin.dropped && m.err == nil {
 		x.owner = owner
 	}
 }
 
 // Token returns the name of x.
-func (x *Export) Token() wire.Token { return x.window.Token }
+func (x *Export) Token() wire.Token { return x.grant.Token }
 
 // Close ends the peer's access.
 func (x *Export) Close() error {
@@ -153,14 +151,14 @@ func (x *Export) mayBeInUse() bool {
 func (m *Memory) revoke(x *Export) {
 	if x.owner = nil; x.state == shared {
 		x.state = revokeQueued
-		m.notices.Push(notice{wire.Revoke, x.window.Token, x})
+		m.notices.Push(notice{wire.Revoke, x.grant.Token, x})
 	}
 }
 
 // A Remote is a handle on memory that the peer has exported.
 type Remote struct {
 	m        *Memory
-	window   *imported
+	grant    *imported
 	deadline deadline.Deadline // guarded by the connection's lock
 }
 
@@ -183,15 +181,15 @@ func (m *Memory) Import(token []byte) (*Remote, error) {
 	if err := m.makeScratch(); err != nil {
 		return nil, err
 	}
-	r := &Remote{m: m, window: w}
-	r.deadline.Init(m.link.Lock, func() {
+	r := &Remote{m: m, grant: w}
+	r.deadline.Init(m.conn.Lock, func() {
 		m.failJobs(os.ErrDeadlineExceeded, func(op *Op) bool { return op.Remote == r })
 	})
 	return r, nil
 }
 
 // Size returns the length of the memory.
-func (r *Remote) Size() int64 { return r.window.Size }
+func (r *Remote) Size() int64 { return r.grant.Size }
 
 // SetDeadline sets when operations on r fail.
 func (r *Remote) SetDeadline(t time.Time) error {
@@ -212,13 +210,13 @@ func (r *Remote) SetDeadline(t time.Time) error {
 func (m *Memory) NoticeDue() bool { return m.notices.Len() > 0 && m.err == nil }
 
 // TakeNotice writes the body of that frame to the start of buf, which has room
-// for a [wire.Window], and returns its type and length. The caller sends it.
+// for a [wire.Grant], and returns its type and length. The caller sends it.
 func (m *Memory) TakeNotice(buf []byte) (wire.Type, int) {
 	n := m.notices.Pop()
 	switch n.typ {
 	case wire.Export:
-		n.export.window.Put(buf)
-		return n.typ, wire.WindowSize
+		n.export.grant.Put(buf)
+		return n.typ, wire.GrantSize
 	case wire.Revoke:
 		n.export.state = revokeSent
 	case wire.Release:
@@ -232,17 +230,14 @@ func (m *Memory) ReceiveNotice(typ wire.Type, body []byte) error {
 	token := wire.Token(body)
 	switch typ {
 	case wire.Export:
-		w, err := wire.ParseWindow(body)
+		w, err := wire.ParseGrant(body)
 		if err != nil {
 			return err
-		}
-		if w.Addr%8 != 0 && !m.link.Unaligned {
-			return errors.New("export at an address that is not a multiple of 8")
 		}
 		if m.imports[token] != nil || len(m.imports) == wire.MaxExports {
 			return errors.New("export is repeated, or one too many")
 		}
-		m.imports[token] = &imported{Window: w}
+		m.imports[token] = &imported{Grant: w}
 		m.notices.Push(notice{typ: wire.Noted, token: token})
 	case wire.Noted:
 		x := m.exports[token]

@@ -52,14 +52,14 @@ func (op *Op) describe() (kind kinds, needs fabric.Access, overtakes kinds) {
 }
 
 func (op *Op) check() error {
-	w := op.Remote.window
+	w := op.Remote.grant
 	kind, needs, _ := op.describe()
 	size := int64(len(op.Buf))
 	if kind == atomics {
 		size = 8
 	}
 	switch {
-	case kind == atomics && !op.Remote.m.link.Atomics:
+	case kind == atomics && !op.Remote.m.conn.Atomics:
 		return errNoAtomics
 	case kind == reads && op.Region != nil && op.Region.readOnly:
 		return errReadOnly
@@ -141,7 +141,7 @@ func (j *Job) Wait(ctx context.Context) error {
 	m := j.m
 	m.lock()
 	for !j.done && ctx.Err() == nil {
-		m.link.Member.Wait(ctx, &j.finished, &m.jobSpins)
+		m.conn.Member.Wait(ctx, &j.finished, &m.jobSpins)
 	}
 	if !j.done {
 		m.finish(j, ctx.Err())
@@ -179,7 +179,7 @@ func (m *Memory) pinAll(ops []Op) (err error) {
 	for i := range ops {
 		switch op := &ops[i]; {
 		case op.Region == nil:
-		case op.Kind == fabric.OpRead && m.link.Info.ReadsNeedRemoteWrite:
+		case op.Kind == fabric.OpRead && m.conn.Info.ReadsNeedRemoteWrite:
 			// The peer learns this key and may write with it, so it covers
 			// only these bytes, and only for this operation.
 			op.pin, err = m.pin(op.Region, op.Buf, fabric.RemoteWrite)
@@ -201,7 +201,7 @@ func (m *Memory) pinLocal(use localUse) (*pin, error) {
 	if p := m.local[use]; p != nil {
 		return p, nil
 	}
-	m.link.Host.Unlocked(m.setup.Lock)
+	m.conn.Host.Unlocked(m.setup.Lock)
 	defer m.setup.Unlock()
 	if p := m.local[use]; p != nil {
 		return p, nil
@@ -222,7 +222,7 @@ func (m *Memory) admit(j *Job) error {
 		switch op := &j.ops[i]; {
 		case op.Remote.deadline.Passed():
 			return os.ErrDeadlineExceeded
-		case op.Remote.window.revoked:
+		case op.Remote.grant.revoked:
 			return errRevoked
 		case op.pin != nil && op.pin.dropped:
 			return errRegionClosed

@@ -40,24 +40,23 @@ type Host interface {
 	ProbesInFlight() int
 }
 
-// A Link ties a Memory to its connection.
-type Link struct {
+// A Connection is what a Memory uses of its connection, which has a trunk to itself.
+type Connection struct {
 	Host   Host
 	Lock   *sync.Mutex
 	Member *poller.Member
 	Info   *fabric.Info  // Lock guards it
 	Batch  *fabric.Batch // likewise
 
-	Endpoint  fabric.Endpoint // only for registering
-	Probe     fabric.Send
-	FirstID   uint64 // the Memory may use Depth IDs from this one on
-	Atomics   bool   // both ends have them
-	Unaligned bool   // both ends take an export at any address
+	Endpoint fabric.Endpoint // only for registering
+	Probe    fabric.Send
+	FirstID  uint64 // the Memory may use Depth IDs from this one on
+	Atomics  bool   // both ends have them
 }
 
 // A Memory is the remote memory of one connection.
 type Memory struct {
-	link Link
+	conn Connection
 
 	// setup is held around a registration that must happen once. It is taken
 	// before the connection's lock, which guards the rest.
@@ -87,9 +86,9 @@ type Memory struct {
 }
 
 // New returns the remote memory of a connection.
-func New(link Link) *Memory {
+func New(conn Connection) *Memory {
 	m := &Memory{
-		link: link, pins: map[*pin]struct{}{}, local: map[localUse]*pin{},
+		conn: conn, pins: map[*pin]struct{}{}, local: map[localUse]*pin{},
 		exports: map[wire.Token]*Export{}, imports: map[wire.Token]*imported{},
 	}
 	for i := range uint8(Depth) {
@@ -98,16 +97,16 @@ func New(link Link) *Memory {
 	return m
 }
 
-func (m *Memory) lock() { m.link.Lock.Lock() }
+func (m *Memory) lock() { m.conn.Lock.Lock() }
 
 // unlock posts whatever has come due, and releases the lock.
 func (m *Memory) unlock() {
-	m.link.Host.Flush()
-	m.link.Lock.Unlock()
+	m.conn.Host.Flush()
+	m.conn.Lock.Unlock()
 }
 
 // awaitChange waits until m.changed is woken or ctx is done.
-func (m *Memory) awaitChange(ctx context.Context) { m.link.Member.Wait(ctx, &m.changed, nil) }
+func (m *Memory) awaitChange(ctx context.Context) { m.conn.Member.Wait(ctx, &m.changed, nil) }
 
 // await waits until done returns true or the timeout has passed, and reports
 // whether done did. The peer is not blamed for time in which this process did not
@@ -123,7 +122,7 @@ func (m *Memory) await(timeout time.Duration, done func() bool) bool {
 		m.awaitChange(ctx)
 	}
 	if !done() {
-		m.link.Member.Drain()
+		m.conn.Member.Drain()
 	}
 	return done()
 }

@@ -38,10 +38,10 @@ func (m *Memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) 
 	p.close = sync.OnceValue(p.deregister)
 	m.pins[p] = struct{}{}
 	var err error
-	m.link.Host.Unlocked(func() {
+	m.conn.Host.Unlocked(func() {
 		r.life.RLock()
 		defer r.life.RUnlock()
-		if p.reg, err = r.register(m.link.Endpoint, mem, access); err == nil {
+		if p.reg, err = r.register(m.conn.Endpoint, mem, access); err == nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.pins[p] = struct{}{}
@@ -73,7 +73,7 @@ func (p *pin) withdraw() {
 	m.await(WithdrawTimeout, func() bool { return p.chunks == 0 && (p.export == nil || !p.export.mayBeInUse()) })
 	if p.chunks > 0 {
 		// Left running, a write could carry the memory's next contents to the peer.
-		m.link.Host.Abort(fabric.Failure(syscall.ECONNABORTED, "a region was closed during a transfer that did not end"))
+		m.conn.Host.Abort(fabric.Failure(syscall.ECONNABORTED, "a region was closed during a transfer that did not end"))
 	}
 	for p.chunks > 0 {
 		m.awaitChange(context.Background())

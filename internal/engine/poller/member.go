@@ -11,8 +11,9 @@ import (
 // A Handler is a connection as its poller sees it. Its methods are called with
 // the connection's lock held, and must not wait.
 type Handler interface {
-	// Complete handles completions, oldest first. It must not keep the slice.
-	Complete(done []fabric.Completion)
+	// Complete handles completions, oldest first, at about the given time of Member.Now.
+	// It must not keep the slice.
+	Complete(done []fabric.Completion, now time.Duration)
 
 	// Flush posts whatever has come due.
 	Flush()
@@ -46,8 +47,6 @@ type Member struct {
 	arms atomic.Uint64
 
 	// mu guards these.
-	deliveredAt  time.Duration // on the poller's clock
-	watched      bool
 	writes       uint32
 	streak       uint64 // see countStreak
 	polls, parks uint64
@@ -73,22 +72,23 @@ func (m *Member) Waiters() int { return int(m.poller.waiters.Load()) }
 // Tag is what the ID of each of the member's work requests must have above OwnBits.
 func (m *Member) Tag() uint64 { return m.tag }
 
-// deliver hands completions to the handler, and reports whether more are worth
-// spinning for. They are not if m is watched: its application is busy, and the
-// spin would only take a core from it. On a contended core the loop yields, so
-// there it spins for a watched member too.
-func (m *Member) deliver(done []fabric.Completion, now time.Duration) (spinWanted bool) {
+// Now returns the time on the poller's clock, which is monotonic and starts above zero.
+func (m *Member) Now() time.Duration { return m.poller.turns.now() }
+
+// deliver hands completions to the handler.
+func (m *Member) deliver(done []fabric.Completion, now time.Duration) {
 	m.mu.Lock()
-	m.deliveredAt = now
-	spinWanted = m.spin >= 0 && (!m.watched || m.poller.contention.high())
-	m.handler.Complete(done)
+	m.handler.Complete(done, now)
 	m.mu.Unlock()
-	return spinWanted
 }
 
-// LastDelivery returns about when the handler last got completions, which spares it
-// a look at the clock for each. The lock is held.
-func (m *Member) LastDelivery() time.Time { return m.poller.turns.epoch.Add(m.deliveredAt - 1) }
+// Attend says that the caller, who may have been polling for itself, will not be back soon.
+func (m *Member) Attend() {
+	if p := m.poller; p.callerPolled.Load() {
+		p.callerPolled.Store(false)
+		p.attend()
+	}
+}
 
 // Drain returns once every completion that is in the queue now has been handled.
 // The lock is held, and is released meanwhile.
@@ -122,23 +122,6 @@ func (m *Member) Poll() {
 	m.mu.Lock()
 }
 
-// Watch says whether a completion must be handled promptly although no caller
-// waits for it. The lock is held.
-func (m *Member) Watch(on bool) {
-	if on != m.watched {
-		m.setWatched(on)
-	}
-}
-
-func (m *Member) setWatched(on bool) {
-	if m.watched = on; on {
-		m.poller.waiters.Add(1)
-		m.poller.attend()
-	} else {
-		m.poller.waiters.Add(-1)
-	}
-}
-
 // NoteWrite says that the application has written to the connection. If that
 // happens during another caller's spin, that caller was waiting for a goroutine
 // of this process, which the spin may have delayed. The lock is held.
@@ -147,9 +130,8 @@ func (m *Member) NoteWrite() { m.writes++ }
 // Stats counts what a poller has done for one member.
 type Stats struct {
 	Polls uint64 // by the member's own callers
-	Parks uint64 // times that one of them went to sleep
 	Arms  uint64 // requests for an interrupt, when its completion had been the latest
 }
 
 // Stats returns the counts so far. The lock is held.
-func (m *Member) Stats() Stats { return Stats{m.polls, m.parks, m.arms.Load()} }
+func (m *Member) Stats() Stats { return Stats{m.polls, m.arms.Load()} }

@@ -148,7 +148,8 @@ func (p *Poller) pollLocked(l look) pollResult {
 		}
 		if m := p.members.find(tag); m != nil {
 			p.repeated = p.latest == m
-			p.latest, p.spinWanted = m, m.deliver(done[:n], l.now)
+			p.latest, p.spinWanted = m, m.spin >= 0
+			m.deliver(done[:n], l.now)
 		}
 		done = done[n:]
 	}

@@ -66,7 +66,7 @@ type testConn struct {
 func (c *testConn) Flush()             {}
 func (c *testConn) NextBuffer() []byte { return nil }
 
-func (c *testConn) Complete(done []fabric.Completion) {
+func (c *testConn) Complete(done []fabric.Completion, _ time.Duration) {
 	c.got += len(done)
 	c.arrived.Wake()
 }
@@ -173,7 +173,7 @@ func TestLoneCallerPollsForItself(t *testing.T) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if parks := c.Stats().Parks; parks != sleepsBeforeSpin || q.arms.Load() != before {
+		if parks := c.parks; parks != sleepsBeforeSpin || q.arms.Load() != before {
 			t.Errorf("it slept %d times, and the queue was armed %d times", parks, q.arms.Load()-before)
 		}
 	})

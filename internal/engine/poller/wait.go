@@ -55,26 +55,27 @@ func (c *Cond) wakeWaiters() {
 //
 // b is the record of spins for this kind of wait. If it is nil, the caller does
 // not poll for itself.
-func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) {
+func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
 	p, wakes := m.poller, c.wakes
 	if m.handler.Flush(); c.wakes != wakes {
-		return
+		return false
 	}
 	if p.opts.Private {
 		m.countStreak()
 	}
 	if b != nil && m.startSpin(b) {
 		if m.spinOn(c, b, ctx.Done()) {
-			return
+			return false
 		}
 	} else {
 		p.waiters.Add(1)
 	}
-	if c.wakes == wakes {
+	if slept = c.wakes == wakes; slept {
 		p.attend()
 		m.sleep(ctx, c)
 	}
 	p.waiters.Add(-1)
+	return slept
 }
 
 // startSpin reports whether the caller should poll for itself, and if so makes it

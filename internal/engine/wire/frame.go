@@ -5,102 +5,109 @@ import (
 	"fmt"
 )
 
-// HeaderSize is the length of the header that starts every frame.
-const HeaderSize = 16
+// FrameHeaderSize is the length of what precedes the body of a frame.
+const FrameHeaderSize = 8
 
-// Type says what a frame's body is.
+// Type says what a frame means.
 type Type uint8
 
-// The frame types.
+// The frame types. Those from Limit on concern the whole trunk, and name stream 0.
 const (
-	Open    Type = 1 + iota // the dialer's first frame; no body
-	Data                    // stream bytes, perhaps none
-	Fin                     // no more stream bytes follow; no body
-	Close                   // nor will any be read; the body is a count
-	Reset                   // the connection is aborted; the body is a count
-	Export                  // memory is open to the peer; the body is a Window
-	Revoke                  // an export is ending; the body is its Token
-	Release                 // answers Revoke: it is out of use; the body is its Token
-	Noted                   // answers Export; the body is its Token
+	Open     Type = 1 + iota // the dialer asks for a stream
+	Accept                   // the listener agrees; the body is the stream's source port, or 0 for none
+	Confirm                  // the dial has succeeded, so Accept may return the stream
+	Data                     // the body is stream bytes
+	Window                   // the body is a count of bytes consumed, and how many may follow them
+	Blocked                  // the trunk's limit holds the stream back, so a Window is wanted
+	Fin                      // no more bytes follow
+	Shutdown                 // nor will any be read, and the sender awaits Close; the body is a count
+	Close                    // the sender is done with the stream; the body is a count
+	Reset                    // the stream is aborted, or its dial is cancelled; the body is a count
+	Export                   // memory is open to the peer; the body is a Grant
+	Revoke                   // an export is ending; the body is its Token
+	Release                  // answers Revoke: it is out of use; the body is its Token
+	Noted                    // answers Export; the body is its Token
+	Limit                    // the body is the total of bytes that all streams may send
+	Goaway                   // the listener has closed, and answers no more Open
+	Bye                      // the sender has no streams and will have none, so the peer may disconnect
 )
 
-var bodySizes = [...]int{
-	Close: CountSize, Reset: CountSize, Export: WindowSize, Revoke: TokenSize, Release: TokenSize, Noted: TokenSize,
-}
-
-// Flags ride on a frame.
-type Flags uint8
-
-// The flags.
+// The lengths of bodies.
 const (
-	Ask     Flags = 1 << iota // set Answer once these bytes are out of their slot
-	Answer                    // answers Ask
-	Starved                   // the sender had to wait for a slot
-	Recall                    // use up all slots granted before this frame
-	Waiting                   // on Close: the sender awaits the peer's Close
+	PortSize   = 2
+	CountSize  = 8
+	WindowSize = CountSize + 4
 
-	allFlags = Waiting<<1 - 1
+	// MaxControlFrame is the length of the longest frame but Data.
+	MaxControlFrame = FrameHeaderSize + GrantSize
 )
 
-// A Header starts every frame, and carries both kinds of credit.
-type Header struct {
-	Type     Type
-	Flags    Flags
-	Slots    uint16 // newly granted
-	SlotSize uint32 // of each of those; zero without any
-	Limit    uint64 // the peer may send stream bytes up to this total
+var bodySizes = [Bye + 1]int{
+	Accept: PortSize, Window: WindowSize, Shutdown: CountSize, Close: CountSize, Reset: CountSize,
+	Export: GrantSize, Revoke: TokenSize, Release: TokenSize, Noted: TokenSize, Limit: CountSize,
 }
 
-// Put encodes h at the start of frame.
-func (h *Header) Put(frame []byte) {
-	_ = frame[HeaderSize-1]
-	frame[0], frame[1] = byte(h.Type), byte(h.Flags)
-	binary.BigEndian.PutUint16(frame[2:], h.Slots)
-	binary.BigEndian.PutUint32(frame[4:], h.SlotSize)
-	binary.BigEndian.PutUint64(frame[8:], h.Limit)
+// A Frame is one item of a message.
+type Frame struct {
+	Type   Type
+	Stream uint32
+	Body   []byte
 }
 
-// Parse checks a frame, sets h to its header, and returns its body, which has
+// AppendFrameHeader appends the start of a frame whose body has size bytes.
+func AppendFrameHeader(b []byte, t Type, stream uint32, size int) []byte {
+	return binary.BigEndian.AppendUint64(b, uint64(t)<<56|uint64(size)<<32|uint64(stream))
+}
+
+// AppendFrame appends a whole frame.
+func AppendFrame(b []byte, t Type, stream uint32, body []byte) []byte {
+	return append(AppendFrameHeader(b, t, stream, len(body)), body...)
+}
+
+// AppendAccept appends an Accept frame.
+func AppendAccept(b []byte, stream uint32, port uint16) []byte {
+	return binary.BigEndian.AppendUint16(AppendFrameHeader(b, Accept, stream, PortSize), port)
+}
+
+// AppendCount appends a frame whose body is a count.
+func AppendCount(b []byte, t Type, stream uint32, n uint64) []byte {
+	return binary.BigEndian.AppendUint64(AppendFrameHeader(b, t, stream, CountSize), n)
+}
+
+// AppendWindow appends a Window frame.
+func AppendWindow(b []byte, stream uint32, consumed, size uint64) []byte {
+	b = binary.BigEndian.AppendUint64(AppendFrameHeader(b, Window, stream, WindowSize), consumed)
+	return binary.BigEndian.AppendUint32(b, uint32(size))
+}
+
+// Parse checks the first of frames, sets f to it, and returns the others. The body has
 // the right length for the type.
-func (h *Header) Parse(frame []byte) ([]byte, error) {
-	if len(frame) < HeaderSize {
-		return nil, fmt.Errorf("frame of %d bytes", len(frame))
+func (f *Frame) Parse(frames []byte) (rest []byte, err error) {
+	if len(frames) < FrameHeaderSize {
+		return nil, fmt.Errorf("frame of %d bytes", len(frames))
 	}
-	h.Type, h.Flags = Type(frame[0]), Flags(frame[1])
-	h.Slots = binary.BigEndian.Uint16(frame[2:])
-	h.SlotSize = binary.BigEndian.Uint32(frame[4:])
-	h.Limit = binary.BigEndian.Uint64(frame[8:])
-	body := frame[HeaderSize:]
-	var err error
+	header := binary.BigEndian.Uint64(frames)
+	f.Type, f.Stream = Type(header>>56), uint32(header)
+	size, rest := int(header>>32&(1<<24-1)), frames[FrameHeaderSize:]
 	switch {
-	case h.Type < Open || h.Type > Noted:
-		err = fmt.Errorf("frame of unknown type %d", h.Type)
-	case h.Type != Data && len(body) != bodySizes[h.Type]:
-		err = fmt.Errorf("frame of type %d with a body of %d bytes", h.Type, len(body))
-	case h.Flags&^allFlags != 0,
-		h.Flags&Waiting != 0 && h.Type != Close,
-		h.Flags&Ask != 0 && (h.Type != Data || len(body) == 0):
-		err = fmt.Errorf("frame of type %d with flags %#02x", h.Type, uint8(h.Flags))
-	case h.Slots > 0:
-		err = checkGrant(int(h.Slots), h.SlotSize)
-	case h.SlotSize != 0:
-		err = fmt.Errorf("slot size %d without a grant", h.SlotSize)
+	case f.Type < Open || f.Type > Bye:
+		return nil, fmt.Errorf("frame of unknown type %d", f.Type)
+	case size > len(rest):
+		return nil, fmt.Errorf("frame claims %d bytes and has %d", size, len(rest))
+	case f.Type == Data && size == 0, f.Type != Data && size != bodySizes[f.Type]:
+		return nil, fmt.Errorf("frame of type %d with a body of %d bytes", f.Type, size)
+	case (f.Stream == 0) != (f.Type >= Limit):
+		return nil, fmt.Errorf("frame of type %d for stream %d", f.Type, f.Stream)
 	}
-	return body, err
+	f.Body = rest[:size]
+	return rest[size:], nil
 }
 
-func checkGrant(slots int, size uint32) error {
-	if slots > MaxSlots || size < MinSlotSize || size > MaxSlotSize {
-		return fmt.Errorf("grant of %d slots of %d bytes", slots, size)
-	}
-	return nil
-}
+// Port decodes the body of Accept.
+func (f *Frame) Port() uint16 { return binary.BigEndian.Uint16(f.Body) }
 
-// CountSize is the length of the body of Close and Reset.
-const CountSize = 8
+// Count decodes the count that starts the body of Window, Shutdown, Close, Reset or Limit.
+func (f *Frame) Count() uint64 { return binary.BigEndian.Uint64(f.Body) }
 
-// PutCount encodes how many stream bytes the sender's application has read.
-func PutCount(body []byte, n uint64) { binary.BigEndian.PutUint64(body, n) }
-
-// Count decodes the body of Close or Reset.
-func Count(body []byte) uint64 { return binary.BigEndian.Uint64(body) }
+// WindowSize decodes how many bytes a Window allows beyond its count.
+func (f *Frame) WindowSize() uint64 { return uint64(binary.BigEndian.Uint32(f.Body[CountSize:])) }

@@ -1,60 +1,75 @@
-// Package wire encodes and checks the messages of the protocol that
-// docs/protocol.md specifies. It keeps no state: rules that span frames belong
-// to package engine.
+// Package wire encodes and checks what docs/protocol.md specifies: the hellos that
+// connect a link, the header of each message on it, and the frames in a message. It keeps
+// no state, so rules that span messages belong to packages link and trunk.
 package wire
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"net/netip"
 
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// Version is the newest protocol version spoken here.
-const Version = 1
+// Version is the protocol version spoken here.
+const Version = 2
 
 // Bounds that both ends keep to.
 const (
-	MinSlots     = 4        // in a hello
-	MaxSlots     = 1024     // granted and not yet used
-	MinSlotSize  = 64       // holds any frame but Data
-	MaxSlotSize  = 16 << 20 // bytes
-	MaxWindow    = 64 << 20 // how far the byte limit may be ahead of the bytes sent
-	MinLimitStep = 1024     // the least rise of the limit that is worth a frame
-	MaxExports   = 1024     // announced by one end and not yet released
+	MinSlots    = 8        // in a hello
+	MaxSlots    = 1024     // granted and not yet used
+	MinSlotSize = 64       // holds a header and any frame but Data
+	MinWindow   = 1 << 10  // of a stream
+	MaxWindow   = 64 << 20 // likewise
+	MaxStreams  = 1 << 16  // on a trunk at once
+	MaxExports  = 1024     // announced by one end and not yet released
 )
 
 const (
 	magic       = "RDMN"
 	refusalSize = 8
-	helloSize   = 52
-	traitSoft   = 1
+	helloSize   = 56
+
+	traitSoft   = 1 << 0
+	traitShares = 1 << 1
 )
 
 // ErrForeign says that private data did not come from an rdmanet peer.
 var ErrForeign = errors.New("the peer does not speak rdmanet's protocol")
 
+// A VersionError is the version of a peer that cannot speak ours.
+type VersionError uint8
+
+func (v VersionError) Error() string {
+	return fmt.Sprintf("speaks version %d of rdmanet's protocol, and this program version %d", uint8(v), Version)
+}
+
 // Features are optional parts of the protocol. One is in force if both hellos
 // offer it.
-type Features uint32
+type Features uint16
 
 // The features.
 const (
-	RemoteMemory     Features = 1 << iota // the frames from Export on
-	Atomics                               // fetch-add and compare-and-swap on exports
-	UnalignedExports                      // an export without atomics may start at any address
+	RemoteMemory Features = 1 << iota // the frames about exports
+	Atomics                           // fetch-add and compare-and-swap on exports
 )
 
-// A Hello is the private data of a connection request or of its acceptance.
+// A Hello is the private data of a request for a link, or of its acceptance. The first
+// also opens stream 1, and the second accepts it.
 type Hello struct {
 	Version  uint8 // the dialer's newest, or the acceptor's choice
 	Soft     bool  // the sender's reads are served by a process, not a device
+	Shares   bool  // the sender allows more streams on the trunk
 	Features Features
 	Slots    int // first grant
 	SlotSize int
-	Limit    int // first byte limit
+
+	Window  int // how many bytes each new stream may send
+	Windows int // how many times that all streams together may send at first
+
+	Port uint16 // from the acceptor: the source port of stream 1
 
 	// ReadDepth is how many reads the sender can have outstanding in each direction,
 	// up to 255. Zero says nothing.
@@ -65,108 +80,97 @@ type Hello struct {
 	Loopback netip.Addr
 
 	Beacon fabric.ProbeTarget
+
+	// Addresses is the result of SumAddresses for the link as the sender sees it. The
+	// two differ if NAT or a proxy lies between the ends.
+	Addresses uint32
+}
+
+// SumAddresses returns the checksum of a link's two ends.
+func SumAddresses(dialer, listener netip.AddrPort) uint32 {
+	var b []byte
+	for _, end := range []netip.AddrPort{dialer, listener} {
+		ip := end.Addr().As16()
+		b = binary.BigEndian.AppendUint16(append(b, ip[:]...), end.Port())
+	}
+	return crc32.ChecksumIEEE(b)
 }
 
 // Marshal returns the encoding of h.
 func (h Hello) Marshal() []byte {
 	b := make([]byte, helloSize)
 	copy(b, magic)
-	b[4], b[5] = h.Version, helloSize
+	b[4], b[5], b[7] = h.Version, helloSize, byte(h.ReadDepth)
 	if h.Soft {
-		b[6] = traitSoft
+		b[6] |= traitSoft
 	}
-	b[7] = byte(h.ReadDepth)
-	binary.BigEndian.PutUint32(b[8:], uint32(h.Features))
+	if h.Shares {
+		b[6] |= traitShares
+	}
+	binary.BigEndian.PutUint16(b[8:], uint16(h.Windows))
+	binary.BigEndian.PutUint16(b[10:], uint16(h.Features))
 	binary.BigEndian.PutUint16(b[12:], uint16(h.Slots))
+	binary.BigEndian.PutUint16(b[14:], h.Port)
 	binary.BigEndian.PutUint32(b[16:], uint32(h.SlotSize))
-	binary.BigEndian.PutUint32(b[20:], uint32(h.Limit))
+	binary.BigEndian.PutUint32(b[20:], uint32(h.Window))
 	if h.Loopback.IsValid() {
 		ip := h.Loopback.As16()
 		copy(b[24:], ip[:])
 	}
 	binary.BigEndian.PutUint32(b[40:], h.Beacon.Key)
 	binary.BigEndian.PutUint64(b[44:], h.Beacon.Addr)
+	binary.BigEndian.PutUint32(b[52:], h.Addresses)
 	return b
 }
 
-// ParseHello decodes private data. It ignores padding, and whatever a later
-// version has added.
+// ParseHello decodes private data. It ignores padding, and whatever a later version has
+// added. The error for an earlier version is a VersionError.
 func ParseHello(b []byte) (Hello, error) {
-	if !hasMagic(b) {
+	switch {
+	case !hasMagic(b):
 		return Hello{}, ErrForeign
+	case b[4] < Version:
+		return Hello{}, VersionError(b[4])
+	case b[5] < helloSize || int(b[5]) > len(b):
+		return Hello{}, fmt.Errorf("hello claims %d bytes and has %d", b[5], len(b))
 	}
-	if length := int(b[5]); length < helloSize || length > len(b) {
-		return Hello{}, fmt.Errorf("hello claims %d bytes and has %d", length, len(b))
-	}
-	slotSize, limit := binary.BigEndian.Uint32(b[16:]), binary.BigEndian.Uint32(b[20:])
+	slotSize, window := binary.BigEndian.Uint32(b[16:]), binary.BigEndian.Uint32(b[20:])
 	h := Hello{
 		Version:   b[4],
 		Soft:      b[6]&traitSoft != 0,
+		Shares:    b[6]&traitShares != 0,
 		ReadDepth: int(b[7]),
-		Features:  Features(binary.BigEndian.Uint32(b[8:])),
+		Windows:   int(binary.BigEndian.Uint16(b[8:])),
+		Features:  Features(binary.BigEndian.Uint16(b[10:])),
 		Slots:     int(binary.BigEndian.Uint16(b[12:])),
+		Port:      binary.BigEndian.Uint16(b[14:]),
 		SlotSize:  int(slotSize),
-		Limit:     int(limit),
+		Window:    int(window),
+		Loopback:  LoopbackOf(b),
 		Beacon:    fabric.ProbeTarget{Key: binary.BigEndian.Uint32(b[40:]), Addr: binary.BigEndian.Uint64(b[44:])},
-	}
-	if ip := netip.AddrFrom16([16]byte(b[24:])); !ip.IsUnspecified() {
-		h.Loopback = ip.Unmap()
+		Addresses: binary.BigEndian.Uint32(b[52:]),
 	}
 	switch {
-	case h.Version == 0:
-		return Hello{}, errors.New("hello of protocol version 0")
-	case h.Slots < MinSlots:
-		return Hello{}, fmt.Errorf("hello grants only %d slots", h.Slots)
-	case limit > MaxWindow:
-		return Hello{}, fmt.Errorf("hello sets a byte limit of %d", limit)
+	case h.Slots < MinSlots || h.Slots > MaxSlots || slotSize < MinSlotSize || slotSize >= slotUnit<<16:
+		return Hello{}, fmt.Errorf("hello grants %d slots of %d bytes", h.Slots, slotSize)
+	case window < MinWindow || window > MaxWindow || h.Windows == 0:
+		return Hello{}, fmt.Errorf("hello allows %d windows of %d bytes", h.Windows, window)
 	case h.Loopback.IsValid() && !h.Loopback.IsLoopback():
 		return Hello{}, fmt.Errorf("hello calls %v a loopback address", h.Loopback)
-	}
-	if err := checkGrant(h.Slots, slotSize); err != nil {
-		return Hello{}, err
 	}
 	return h, nil
 }
 
+// LoopbackOf returns the loopback address that a hello of any version names, or else an
+// invalid address. It checks nothing else.
+func LoopbackOf(b []byte) netip.Addr {
+	if !hasMagic(b) || len(b) < 40 {
+		return netip.Addr{}
+	}
+	if ip := netip.AddrFrom16([16]byte(b[24:])); !ip.IsUnspecified() {
+		return ip.Unmap()
+	}
+	return netip.Addr{}
+}
+
 func hasMagic(b []byte) bool { return len(b) >= refusalSize && string(b[:len(magic)]) == magic }
-
-// A Refusal is an acceptor's reason for rejecting a request.
-type Refusal uint8
-
-// The reasons.
-const (
-	RefusedHello     Refusal = 1 + iota // the hello was malformed
-	RefusedBacklog                      // too many connections await Accept
-	RefusedResources                    // no memory or queues for the connection
-	RefusedAddress                      // nothing listens on the address dialled
-	RefusedMTU                          // the dialer's packets are too large for the acceptor's link
-)
-
-// Marshal returns the private data of a rejection.
-func (r Refusal) Marshal() []byte {
-	return append([]byte(magic), Version, refusalSize, 0, byte(r))
-}
-
-// ParseRefusal decodes the private data of a rejection, if it is rdmanet's.
-func ParseRefusal(b []byte) (Refusal, bool) {
-	if !hasMagic(b) {
-		return 0, false
-	}
-	return Refusal(b[7]), true
-}
-
-func (r Refusal) String() string {
-	switch r {
-	case RefusedHello:
-		return "the listener did not understand the handshake"
-	case RefusedBacklog:
-		return "the listener's backlog is full"
-	case RefusedResources:
-		return "the listener is out of locked memory or queue pairs"
-	case RefusedAddress:
-		return "nothing listens on that address"
-	case RefusedMTU:
-		return "the listener's link has a smaller MTU than this host's; set both alike"
-	}
-	return fmt.Sprintf("the listener gave reason %d", uint8(r))
-}

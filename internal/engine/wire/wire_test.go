@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
+	"hash/crc32"
 	"net/netip"
 	"strings"
 	"testing"
@@ -11,7 +12,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// The bytes in this file are protocol version 1. They may never change.
+// The bytes in this file are protocol version 2. They may never change.
 
 func unhex(s string) []byte {
 	b, err := hex.DecodeString(strings.ReplaceAll(s, " ", ""))
@@ -21,20 +22,41 @@ func unhex(s string) []byte {
 	return b
 }
 
+const noLoopback, noBeacon = " 00000000000000000000000000000000 ", " 00000000 0000000000000000 "
+
 var goldenHellos = map[string]Hello{
-	"52444d4e 01 34 00 00 00000000 0010 0000 00000800 00080000 00000000000000000000000000000000 00000000 0000000000000000": {
-		Version: 1, Slots: 16, SlotSize: 2048, Limit: 512 << 10,
+	"52444d4e 02 38 02 10 0400 0000 000e 0000 00000800 00080000" + noLoopback + noBeacon + "01020304": {
+		Version: 2, Shares: true, ReadDepth: 16, Windows: 1024, Slots: 14, SlotSize: 2048, Window: 512 << 10, Addresses: 0x01020304,
 	},
-	"52444d4e 01 34 01 00 00000003 0004 0000 00000040 00000000 00000000000000000000ffff7f000001 00000000 0000000000000000": {
-		Version: 1, Soft: true, Features: RemoteMemory | Atomics, Slots: 4, SlotSize: 64, Loopback: netip.MustParseAddr("127.0.0.1"),
+	"52444d4e 02 38 01 00 0001 0003 0008 8001 00000040 00000400 00000000000000000000ffff7f000001" + noBeacon + "00000000": {
+		Version: 2, Soft: true, Windows: 1, Features: RemoteMemory | Atomics, Slots: MinSlots, Port: 0x8001, SlotSize: MinSlotSize,
+		Window: MinWindow, Loopback: netip.MustParseAddr("127.0.0.1"),
 	},
-	"52444d4e 01 34 00 00 00000001 0400 0000 01000000 04000000 00000000000000000000000000000001 00000a0b 00007f0000001000": {
-		Version: 1, Features: RemoteMemory, Slots: MaxSlots, SlotSize: MaxSlotSize, Limit: MaxWindow, Loopback: netip.IPv6Loopback(),
-		Beacon: fabric.ProbeTarget{Key: 0xa0b, Addr: 0x7f0000001000},
+	"52444d4e 02 38 00 00 ffff 0001 0400 0000 000ffff0 04000000 00000000000000000000000000000001 00000a0b 00007f0000001000 00000000": {
+		Version: 2, Windows: 0xffff, Features: RemoteMemory, Slots: MaxSlots, SlotSize: 0xffff0, Window: MaxWindow,
+		Loopback: netip.IPv6Loopback(), Beacon: fabric.ProbeTarget{Key: 0xa0b, Addr: 0x7f0000001000},
 	},
-	"52444d4e 01 34 00 10 00000000 0010 0000 00000800 00080000 00000000000000000000000000000000 00000000 0000000000000000": {
-		Version: 1, ReadDepth: 16, Slots: 16, SlotSize: 2048, Limit: 512 << 10,
-	},
+}
+
+func TestGoldenSumOfAddresses(t *testing.T) {
+	want := crc32.ChecksumIEEE(unhex("00000000000000000000ffffc0000201 8001 fe800000000000000000000000000001 0050"))
+	if got := SumAddresses(netip.MustParseAddrPort("192.0.2.1:32769"), netip.MustParseAddrPort("[fe80::1%eth0]:80")); got != want {
+		t.Errorf("got %#x, want %#x", got, want)
+	}
+}
+
+func TestVersion1IsNamed(t *testing.T) {
+	hello := unhex("52444d4e 01 34 00 00 00000000 0010 0000 00000800 00080000 00000000000000000000ffff7f000001" + noBeacon)
+	_, helloErr := ParseHello(hello)
+	_, refusalErr := ParseRefusal(unhex("52444d4e 01 08 00 04"))
+	for _, err := range []error{helloErr, refusalErr} {
+		if !errors.Is(err, VersionError(1)) || !strings.Contains(err.Error(), "version 1 of rdmanet's protocol, and this program version 2") {
+			t.Errorf("got %v", err)
+		}
+	}
+	if got := LoopbackOf(hello); got != netip.MustParseAddr("127.0.0.1") {
+		t.Errorf("the hello names %v", got)
+	}
 }
 
 func TestGoldenHello(t *testing.T) {
@@ -50,54 +72,76 @@ func TestGoldenHello(t *testing.T) {
 
 func TestGoldenRefusal(t *testing.T) {
 	for i, want := range []Refusal{RefusedHello, RefusedBacklog, RefusedResources, RefusedAddress, RefusedMTU} {
-		golden := append(unhex("52444d4e 01 08 00"), byte(i+1))
-		if got, ok := ParseRefusal(golden); !ok || got != want || !bytes.Equal(want.Marshal(), golden) {
+		golden := append(unhex("52444d4e 02 08 00"), byte(i+1))
+		if got, err := ParseRefusal(golden); err != nil || got != want || !bytes.Equal(want.Marshal(), golden) {
 			t.Errorf("%x is %v, and %v is %x", golden, got, want, want.Marshal())
 		}
 	}
-	if _, ok := ParseRefusal(make([]byte, 148)); ok {
-		t.Error("zeros are a refusal")
+	if _, err := ParseRefusal(make([]byte, 148)); !errors.Is(err, ErrForeign) {
+		t.Errorf("zeros give %v", err)
 	}
 }
 
 const goldenToken = "000102030405060708090a0b0c0d0e0f"
 
-var goldenFrames = map[string]Header{
-	"01 00 0000 00000000 0000000000080000":                  {Type: Open, Limit: 512 << 10},
-	"02 05 0008 00010010 0102030405060708 6869":             {Data, Ask | Starved, 8, 65552, 0x0102030405060708},
-	"02 0a 0000 00000000 0000000000000001":                  {Type: Data, Flags: Answer | Recall, Limit: 1},
-	"03 00 0000 00000000 0000000000000001":                  {Type: Fin, Limit: 1},
-	"04 10 0000 00000000 0000000000000001 0000000000000102": {Type: Close, Flags: Waiting, Limit: 1},
-	"05 00 0000 00000000 0000000000000001 0000000000000102": {Type: Reset, Limit: 1},
-	"06 00 0000 00000000 0000000000000001" + goldenWindow:   {Type: Export, Limit: 1},
-	"07 00 0000 00000000 0000000000000001" + goldenToken:    {Type: Revoke, Limit: 1},
-	"08 00 0000 00000000 0000000000000001" + goldenToken:    {Type: Release, Limit: 1},
-	"09 00 0000 00000000 0000000000000001" + goldenToken:    {Type: Noted, Limit: 1},
+var goldenHeaders = map[string]Header{
+	"00 00 0000 00000000": {},
+	"01 08 1001 01020304": {Starved, 8, 65552, 0x01020304},
+	"02 ff 0004 ffffffff": {Recall, 255, 64, 1<<32 - 1},
 }
 
-func TestGoldenFrames(t *testing.T) {
-	for text, want := range goldenFrames {
-		got, body, err := parseFrame(unhex(text))
-		if got != want || err != nil {
-			t.Fatalf("%s is %+v, %v", text, got, err)
-		}
-		frame := append(make([]byte, HeaderSize), body...)
-		if want.Put(frame); want.Type == Close {
-			PutCount(frame[HeaderSize:], 258)
-		}
-		if !bytes.Equal(frame, unhex(text)) || want.Type == Reset && Count(body) != 258 {
-			t.Errorf("%+v is %x, want %s", want, frame, text)
+func TestGoldenHeaders(t *testing.T) {
+	for text, want := range goldenHeaders {
+		var got Header
+		frames, err := got.Parse(unhex(text + "6869"))
+		message := make([]byte, HeaderSize)
+		if want.Put(message); got != want || err != nil || string(frames) != "hi" || !bytes.Equal(message, unhex(text)) {
+			t.Errorf("%s is %+v, %v; and %+v is %x", text, got, err, want, message)
 		}
 	}
 }
 
-const goldenWindow = goldenToken + "00007f0000001000 0000000060000000 00000a0b 00000005"
+var goldenFrames = map[string][]byte{
+	"01 000000 01020304":                           AppendFrame(nil, Open, 0x01020304, nil),
+	"02 000002 00000002 8001":                      AppendAccept(nil, 2, 0x8001),
+	"03 000000 00000002":                           AppendFrame(nil, Confirm, 2, nil),
+	"04 000002 00000002 6869":                      AppendFrame(nil, Data, 2, []byte("hi")),
+	"05 00000c 00000002 0000000000000102 00080000": AppendWindow(nil, 2, 258, 512<<10),
+	"06 000000 00000002":                           AppendFrame(nil, Blocked, 2, nil),
+	"07 000000 00000002":                           AppendFrame(nil, Fin, 2, nil),
+	"08 000008 00000002 0000000000000102":          AppendCount(nil, Shutdown, 2, 258),
+	"09 000008 00000002 0000000000000102":          AppendCount(nil, Close, 2, 258),
+	"0a 000008 00000002 0000000000000102":          AppendCount(nil, Reset, 2, 258),
+	"0b 000028 00000001" + goldenGrant:             AppendFrame(nil, Export, 1, unhex(goldenGrant)),
+	"0c 000010 00000001" + goldenToken:             AppendFrame(nil, Revoke, 1, unhex(goldenToken)),
+	"0d 000010 00000001" + goldenToken:             AppendFrame(nil, Release, 1, unhex(goldenToken)),
+	"0e 000010 00000001" + goldenToken:             AppendFrame(nil, Noted, 1, unhex(goldenToken)),
+	"0f 000008 00000000 0000000000000102":          AppendCount(nil, Limit, 0, 258),
+	"10 000000 00000000":                           AppendFrame(nil, Goaway, 0, nil),
+	"11 000000 00000000":                           AppendFrame(nil, Bye, 0, nil),
+}
 
-func TestGoldenWindow(t *testing.T) {
-	want := Window{Token(unhex(goldenToken)), 0x7f0000001000, 3 << 29, 0xa0b, fabric.RemoteRead | fabric.RemoteAtomic}
-	body := make([]byte, WindowSize)
+func TestGoldenFrames(t *testing.T) {
+	for text, encoded := range goldenFrames {
+		var f Frame
+		rest, err := f.Parse(unhex(text + "ff"))
+		if err != nil || len(rest) != 1 || !bytes.Equal(encoded, unhex(text)) || !bytes.Equal(AppendFrame(nil, f.Type, f.Stream, f.Body), encoded) {
+			t.Fatalf("%s is %+v, %v; and is encoded as %x", text, f, err, encoded)
+		}
+		hasCount := f.Type == Window || f.Type == Limit || f.Type >= Shutdown && f.Type <= Reset
+		if hasCount && f.Count() != 258 || f.Type == Accept && f.Port() != 0x8001 || f.Type == Window && f.WindowSize() != 512<<10 {
+			t.Errorf("the body of %s is misread", text)
+		}
+	}
+}
+
+const goldenGrant = goldenToken + "00007f0000001000 0000000060000000 00000a0b 00000005"
+
+func TestGoldenGrant(t *testing.T) {
+	want := Grant{Token(unhex(goldenToken)), 0x7f0000001000, 3 << 29, 0xa0b, fabric.RemoteRead | fabric.RemoteAtomic}
+	body := make([]byte, GrantSize)
 	want.Put(body)
-	if got, err := ParseWindow(unhex(goldenWindow)); got != want || err != nil || !bytes.Equal(body, unhex(goldenWindow)) {
+	if got, err := ParseGrant(unhex(goldenGrant)); got != want || err != nil || !bytes.Equal(body, unhex(goldenGrant)) {
 		t.Errorf("parsed %+v, %v; encoded %x", got, err, body)
 	}
 }
@@ -106,30 +150,37 @@ func TestBadMessages(t *testing.T) {
 	if _, err := ParseHello(make([]byte, 56)); !errors.Is(err, ErrForeign) {
 		t.Errorf("zeros give %v", err)
 	}
-	for _, text := range []string{
-		"52444d4e 01 34 00 00 00000000",
-		"52444d4e 01 33 00 00 00000000 0010 0000 00000800 00080000 00000000000000000000000000000000 00000000 0000000000000000",
-		"52444d4e 01 34 00 00 00000000 0401 0000 00000800 00080000 00000000000000000000000000000000 00000000 0000000000000000",
-		"52444d4e 01 34 00 00 00000000 0010 0000 ffffffff 00080000 00000000000000000000000000000000 00000000 0000000000000000",
-		"52444d4e 01 34 00 00 00000000 0010 0000 00000800 04000001 00000000000000000000000000000000 00000000 0000000000000000",
-		"52444d4e 01 34 00 00 00000000 0010 0000 00000800 00080000 00000000000000000000ffffc0000201 00000000 0000000000000000",
+	const rest = noLoopback + noBeacon + "00000000"
+	for text, want := range map[string]string{
+		"52444d4e 02 38 00 00 00000000":                                     "claims 56 bytes",
+		"52444d4e 02 37 00 00 0001 0000 0010 0000 00000800 00080000" + rest: "claims 55 bytes",
+		"52444d4e 02 38 00 00 0001 0000 0007 0000 00000800 00080000" + rest: "7 slots",
+		"52444d4e 02 38 00 00 0001 0000 0401 0000 00000800 00080000" + rest: "1025 slots",
+		"52444d4e 02 38 00 00 0001 0000 0010 0000 ffffffff 00080000" + rest: "of 4294967295 bytes",
+		"52444d4e 02 38 00 00 0001 0000 0010 0000 00000800 04000001" + rest: "of 67108865 bytes",
+		"52444d4e 02 38 00 00 0000 0000 0010 0000 00000800 00080000" + rest: "0 windows",
+
+		"52444d4e 02 38 00 00 0001 0000 0010 0000 00000800 00080000 00000000000000000000ffffc0000201" + noBeacon + "00000000": "loopback",
 	} {
-		if h, err := ParseHello(unhex(text)); err == nil {
-			t.Errorf("%s is %+v", text, h)
+		if h, err := ParseHello(unhex(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s is %+v, %v", text, h, err)
 		}
 	}
-	for _, text := range []string{
-		"00 00 0000 00000000 0000000000000001",
-		"0a 00 0000 00000000 0000000000000001",
-		"02 20 0000 00000000 0000000000000001 00",
-		"02 10 0000 00000000 0000000000000001 00",
-		"02 01 0000 00000000 0000000000000001",
-		"02 00 0000 00000800 0000000000000001",
-		"02 00 0001 0000003f 0000000000000001",
-		"04 00 0000 00000000 0000000000000001",
+	for text, want := range map[string]string{
+		"04 00 0000 00000000":                       "flags",
+		"00 00 0080 00000000":                       "grant of 0 slots",
+		"00 01 0003 00000000":                       "of 48 bytes",
+		"00 00 0000 00000000 00 000000 00000001":    "unknown type 0",
+		"00 00 0000 00000000 12 000000 00000000":    "unknown type 18",
+		"00 00 0000 00000000 04 000002 00000001 00": "claims 2 bytes",
+		"00 00 0000 00000000 04 000000 00000001":    "body of 0 bytes",
+		"00 00 0000 00000000 09 000000 00000001":    "body of 0 bytes",
+		"00 00 0000 00000000 01 000000 00000000":    "for stream 0",
+		"00 00 0000 00000000 11 000000 00000001":    "for stream 1",
+		"00 00 0000 00000000 07 000000 00000001 00": "frame of 1 bytes",
 	} {
-		if h, _, err := parseFrame(unhex(text)); err == nil {
-			t.Errorf("%s is %+v", text, h)
+		if _, err := encodeAgain(unhex(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v", text, err)
 		}
 	}
 	for _, text := range []string{
@@ -138,7 +189,7 @@ func TestBadMessages(t *testing.T) {
 		"0000000000001004 0000000000000010 00000001 00000005",
 		"0000000000001000 0000000000000010 00000001 00000101",
 	} {
-		if w, err := ParseWindow(unhex(goldenToken + text)); err == nil {
+		if w, err := ParseGrant(unhex(goldenToken + text)); err == nil {
 			t.Errorf("%s is %+v", text, w)
 		}
 	}
@@ -150,7 +201,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(unhex(text))
 	}
 	for text := range goldenFrames {
-		f.Add(unhex(text))
+		f.Add(unhex("01 08 1001 01020304" + text + text))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if h, err := ParseHello(b); err == nil {
@@ -158,23 +209,29 @@ func FuzzParse(f *testing.F) {
 				t.Errorf("%+v comes back as %+v, %v", h, again, err)
 			}
 		}
-		h, body, err := parseFrame(b)
-		if err != nil {
-			return
-		}
-		again := append(make([]byte, HeaderSize), body...)
-		if h.Put(again); h.Type == Export {
-			if w, err := ParseWindow(body); err == nil {
-				w.Put(again[HeaderSize:])
-			}
-		}
-		if !bytes.Equal(again, b) {
+		if again, err := encodeAgain(b); err == nil && !bytes.Equal(again, b) {
 			t.Errorf("%x comes back as %x", b, again)
 		}
 	})
 }
 
-func parseFrame(frame []byte) (h Header, body []byte, err error) {
-	body, err = h.Parse(frame)
-	return h, body, err
+// encodeAgain parses a message, and encodes what it has found.
+func encodeAgain(message []byte) ([]byte, error) {
+	var h Header
+	frames, err := h.Parse(message)
+	again := make([]byte, HeaderSize)
+	h.Put(again)
+	for err == nil && len(frames) > 0 {
+		var f Frame
+		if frames, err = f.Parse(frames); err != nil {
+			break
+		}
+		again = AppendFrame(again, f.Type, f.Stream, f.Body)
+		if f.Type == Export {
+			var g Grant
+			g, err = ParseGrant(f.Body)
+			g.Put(again[len(again)-GrantSize:])
+		}
+	}
+	return again, err
 }

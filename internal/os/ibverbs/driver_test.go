@@ -11,8 +11,8 @@ func TestMemoryOfAnIdleConnection(t *testing.T) {
 	if os.Getpagesize() != 4096 {
 		t.Skip("the figures are for pages of 4 KiB")
 	}
-	for driver, wantKiB := range map[Driver]int64{MLX5: 60, IRDMA: 72, ERDMA: 54, RXE: 44, SIW: 44} {
-		if got := fabric.RingSize + driver.ConnectionBytes(fabric.UsualDepth, fabric.UsualDepth); got != wantKiB<<10 {
+	for driver, wantKiB := range map[Driver]int64{MLX5: 56, IRDMA: 68, ERDMA: 48, RXE: 36, SIW: 36} {
+		if got := fabric.RingSize + driver.ConnectionBytes(fabric.SendDepth, fabric.RecvDepth); got != wantKiB<<10 {
 			t.Errorf("driver %d pins %d bytes, want %d KiB", driver, got, wantKiB)
 		}
 	}

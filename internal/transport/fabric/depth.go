@@ -1,7 +1,11 @@
 package fabric
 
-// UsualDepth is the SendDepth and the RecvDepth of a connection without remote memory.
-const UsualDepth = 32
+// The depths of a link without remote memory. A card pins a send queue's every place,
+// whereas this many receives still fit into one page.
+const (
+	SendDepth = 32
+	RecvDepth = 96
+)
 
 // A ReadDepthNegotiator is an Endpoint whose handshake may not tell it the peer's
 // read depth. Its Info then gives its own, until PeerReadDepth has been called.

@@ -2,10 +2,10 @@ package fabric
 
 // The sizes of the blocks in an endpoint's pools.
 const (
-	// RingSize is the one block that a connection holds for life.
-	RingSize = 44 << 10
+	// RingSize is the one block that a link holds for life.
+	RingSize = 36 << 10
 
-	// SlotSize is a block that a busy connection borrows: 64 KiB of payload and
+	// SlotSize is a block that a busy link borrows: 64 KiB of payload and
 	// a cache line for its header.
 	SlotSize = 64<<10 + 64
 )

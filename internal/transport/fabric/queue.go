@@ -1,6 +1,9 @@
 package fabric
 
-import "sync"
+import (
+	"runtime"
+	"sync"
+)
 
 // A CompletionQueue collects the completions of one or more endpoints. It does
 // not say whose each is, so its consumer must tell that from the ID.
@@ -80,3 +83,7 @@ func (s *ConsumerSlot) NotifyConsumer() {
 		consumer.Ready()
 	}
 }
+
+// QueuesPerDevice is how many completion queues a device has at most, each with its own
+// poller: one for every four processors, but at least one and at most eight.
+func QueuesPerDevice() int { return max(1, min(runtime.GOMAXPROCS(0)/4, 8)) }

@@ -46,9 +46,9 @@ func TestReadDepthIsAgreed(t *testing.T) {
 func TestPinnedBytesAreWhatTheKernelCounts(t *testing.T) {
 	needProfile(t)
 	before := baseline(t)
-	const ends = 15 // which fill the first CQ
+	const ends = 7 // which fill the first CQ
 	for range ends {
-		e := unconnected(t, fabric.Options{SendDepth: fabric.UsualDepth, RecvDepth: fabric.UsualDepth})
+		e := unconnected(t, fabric.Options{SendDepth: fabric.SendDepth, RecvDepth: fabric.RecvDepth})
 		rings, _ := e.Pools()
 		e.Borrow(rings)
 	}
@@ -65,7 +65,7 @@ func TestPinnedBytesAreWhatTheKernelCounts(t *testing.T) {
 		t.Error("that is not the same")
 	}
 	if os.Getenv("MODELNIC_CARD") == "mlx5" && charged > ends*64 {
-		t.Error("that is over 64 KiB for each connection")
+		t.Error("that is over 64 KiB for each queue pair")
 	}
 }
 

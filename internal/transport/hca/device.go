@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,13 +12,6 @@ import (
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/os/memlock"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
-)
-
-// A device has one queue for every processorsPerQueue of GOMAXPROCS, but at
-// least one and at most maxQueues.
-const (
-	processorsPerQueue = 4
-	maxQueues          = 8
 )
 
 // A device is what the endpoints on one RDMA device share.
@@ -93,7 +85,7 @@ func (d *device) joinQueue() (*queue, error) {
 			best = q
 		}
 	}
-	if best == nil || best.endpoints.Load() > 0 && len(d.queues) < min(runtime.GOMAXPROCS(0)/processorsPerQueue, maxQueues) {
+	if best == nil || best.endpoints.Load() > 0 && len(d.queues) < fabric.QueuesPerDevice() {
 		q, err := newQueue(d, len(d.queues)%d.Limits.Vectors)
 		switch {
 		case err == nil:

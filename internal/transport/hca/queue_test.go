@@ -81,6 +81,7 @@ func TestArming(t *testing.T) {
 }
 
 func TestEndpointsAreSpreadOverQueues(t *testing.T) {
+	const maxQueues = 8
 	for processors, want := range map[int]int{1: 1, 7: 1, 8: 2, 64: maxQueues} {
 		t.Run("", func(t *testing.T) {
 			freshDevice(t, processors)

@@ -61,7 +61,7 @@ type readWaiter struct {
 	err     error
 }
 
-func (w *readWaiter) Complete(done []fabric.Completion) {
+func (w *readWaiter) Complete(done []fabric.Completion, _ time.Duration) {
 	w.done, w.err = true, done[0].Err
 	w.changed.Wake()
 }

@@ -105,7 +105,7 @@ func TestListenerPassesOnOnlyAValidRequest(t *testing.T) {
 // Behind a port forward on this host, the claim would give a stranger a loopback RemoteAddr.
 func TestListenerIgnoresAClaimOfLoopback(t *testing.T) {
 	l := listenWith(t, asOwn(listenerAddress), nil)
-	want := wire.Hello{Version: wire.Version, Slots: wire.MinSlots, SlotSize: wire.MinSlotSize}
+	want := wire.Hello{Version: wire.Version, Slots: wire.MinSlots, SlotSize: wire.MinSlotSize, Window: wire.MinWindow, Windows: 1}
 	claim, request := want, someRequest
 	claim.Loopback = netip.IPv6Loopback()
 	request.data = claim.Marshal()

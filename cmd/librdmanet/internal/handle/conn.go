@@ -1,6 +1,7 @@
 package handle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,6 +130,10 @@ func (c *conn) write(p []byte, timeout time.Duration) (int, error) {
 	n, err := c.stream.WriteWithin(p, timeout)
 	if c.watch.used(engine.Writing, n < len(p)); n > 0 {
 		return n, nil // a failure lasts, so the next call reports it
+	}
+	if s, ok := c.stream.(policy.Stream); ok && errors.Is(err, syscall.EPIPE) {
+		_, failure := s.PeerState() // which the engine reports only once
+		err = cmp.Or(failure, err)
 	}
 	return 0, c.wrap("write", err, timeout)
 }
