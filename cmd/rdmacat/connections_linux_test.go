@@ -66,7 +66,7 @@ func TestRepliesAreMergedWithTheKernelsList(t *testing.T) {
 		{Kind: status.Listener, Network: "verbs", Local: at("[::]:81")},
 		{Kind: status.Trunk, ID: 1, Network: "auto", Device: "a", Local: service, Remote: client},
 		{Kind: status.Stream, ID: 9, State: "closing", Local: service, Remote: at("10.0.0.2:1")},
-		{Kind: status.Stream, ID: 2, State: "open", Local: service, Remote: at("10.0.0.2:2"), Queued: 5},
+		{Kind: status.Stream, ID: 2, State: "connected", Local: service, Remote: at("10.0.0.2:2"), Queued: 5},
 		{Kind: status.Trunk, ID: 2, Network: "auto", Device: "a", Local: at("127.0.0.1:80"), Remote: at("127.0.0.1:6000")},
 		{Kind: status.Trunk, ID: 3, Network: "rdma", Device: "b", Local: service, Remote: others}, // is not its own
 	}}})

@@ -92,9 +92,6 @@ func (l *listing) addEntries(who owner, entries []status.Entry) {
 		case status.Stream:
 			line := trunk.connectionReport
 			line.State, line.Local, line.Peer, line.Stream, line.Queued = e.State, e.Local, e.Remote, e.ID, e.Queued
-			if line.State == "open" {
-				line.State = cmlist.Connected.String()
-			}
 			trunk.streams = append(trunk.streams, line)
 		}
 	}

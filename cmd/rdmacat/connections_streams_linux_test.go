@@ -87,6 +87,7 @@ func TestConnectionsShowsStreamsBelowTheirTrunks(t *testing.T) {
 			networks = append(networks, network{"verbs", networks[1].host}) // the lab's siw has none
 		}
 		on(t, networks, func(t *testing.T, n network) {
+			t.Run("share=on", func(t *testing.T) { testStreams(t, n, "on", 1) })
 			t.Run("share=off", func(t *testing.T) { testStreams(t, n, "off", 3) })
 		})
 	})
@@ -98,7 +99,7 @@ func testStreams(t *testing.T, n network, share string, wantTrunks int) {
 	relay := rdmacat(t, "-l", n.anyPort(), "--share", share, "--forward", service.url)
 	url := relay.listening()
 	var clients []conn
-	for range 3 {
+	for range 3 { // one at a time, so that a trunk is never busy
 		client := connect(t, url)
 		say(t, service.accept(), "hello")
 		hear(t, client, "hello")

@@ -76,13 +76,13 @@ func TestCollectReadsWhatTheEngineSays(t *testing.T) {
 		return engine.Status{
 			Listeners: []engine.ListenerStatus{{Scope: "auto", Addr: here, Waiting: 2}},
 			Trunks: []engine.TrunkStatus{{ID: 7, Scope: "verbs mlx5_0", Device: "mlx5_0", Local: here, Remote: there,
-				Streams: []engine.StreamStatus{{ID: 3, State: "open", Local: here, Remote: there, Unread: 5}}}},
+				Streams: []engine.StreamStatus{{ID: 3, State: "connected", Local: here, Remote: there, Unread: 5}}}},
 		}
 	})
 	want := []Entry{
 		{Kind: Listener, Network: "auto", Local: here, Queued: 2},
 		{Kind: Trunk, ID: 7, Network: "verbs", Device: "mlx5_0", Local: here, Remote: there},
-		{Kind: Stream, ID: 3, State: "open", Local: here, Remote: there, Queued: 5},
+		{Kind: Stream, ID: 3, State: "connected", Local: here, Remote: there, Queued: 5},
 	}
 	if got := collect(t); len(got) != 1 || got[0].PID != os.Getpid() || got[0].Err != nil || !slices.Equal(got[0].Entries, want) {
 		t.Errorf("got %+v", got)
