@@ -25,7 +25,7 @@ var (
 	countColumns = []column{{"allocs", allocsPerOp, 1}, {"cgo calls", cgoPerOp, 1}, {"interrupts", armsPerOp, 1}}
 
 	neighbourColumns    = []column{rateColumn, {"TCP echo p99 µs", tcpEchoP99, inMicros}, {"timer lateness p99 µs", timerP99, inMicros}}
-	underStreamsColumns = []column{rateColumn, medianColumn, p99Column, {"streams' MB/s", streamsMBPerSec, 1}}
+	underStreamsColumns = []column{rateColumn, medianColumn, p99Column, {"streams' MB/s", streamsMBPerSec, 1}, {"trunks", trunks, 1}}
 
 	familyColumns = map[family][]column{
 		latency:    append([]column{{"mean µs", nsPerOp, inMicros}, medianColumn, p99Column, {"p99 ÷ p50", tailRatio, 1}}, countColumns...),

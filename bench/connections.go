@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"net"
+	"reflect"
 	"sync"
 
 	"github.com/rdmanet/rdmanet/rdmanet"
@@ -24,21 +25,44 @@ func (cs *connections) record(c net.Conn, err error) (net.Conn, error) {
 	return c, err
 }
 
-// counts returns the sums of the running totals of rdmanet's connections.
-func (cs *connections) counts() figures {
+// stats returns the Stats of rdmanet's connections, and for each of their trunks those of one connection.
+func (cs *connections) stats() (ofConns, ofTrunks []rdmanet.Stats) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	f := figures{}
+	seen := map[uint64]bool{}
 	for _, c := range cs.all {
 		if c, ok := c.(*rdmanet.Conn); ok {
 			s := c.Stats()
-			f["calls/op"] += float64(s.DeviceCalls)
-			f["doorbells/op"] += float64(s.Doorbells)
-			f["completions/op"] += float64(s.Completions)
-			f["frames/op"] += float64(s.FramesSent)
-			f["parks/op"] += float64(s.Parks)
-			f[armsPerOp] += float64(s.Arms)
+			ofConns = append(ofConns, s)
+			if trunk := trunkOf(s); trunk == 0 || !seen[trunk] {
+				seen[trunk], ofTrunks = true, append(ofTrunks, s)
+			}
 		}
+	}
+	return ofConns, ofTrunks
+}
+
+// trunkOf returns s.Trunk. The baseline has no such field, and shares nothing, so there it returns zero.
+func trunkOf(s rdmanet.Stats) uint64 {
+	if field := reflect.ValueOf(s).FieldByName("Trunk"); field.IsValid() {
+		return field.Uint()
+	}
+	return 0
+}
+
+// counts returns the sums of the running totals of rdmanet's connections and their trunks.
+func (cs *connections) counts() figures {
+	f := figures{}
+	ofConns, ofTrunks := cs.stats()
+	for _, s := range ofConns {
+		f["frames/op"] += float64(s.FramesSent)
+		f["parks/op"] += float64(s.Parks)
+	}
+	for _, s := range ofTrunks {
+		f["calls/op"] += float64(s.DeviceCalls)
+		f["doorbells/op"] += float64(s.Doorbells)
+		f["completions/op"] += float64(s.Completions)
+		f[armsPerOp] += float64(s.Arms)
 	}
 	return f
 }

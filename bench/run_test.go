@@ -92,6 +92,12 @@ func TestEachWorkMeetsItsFarEnd(t *testing.T) {
 	}
 }
 
+func TestStreamsShareTheTrunkOfTheEcho(t *testing.T) {
+	if got := runOnSoft(t, "--work EchoUnderStreams --conns 1").median(trunks); got != 1 {
+		t.Errorf("got %v trunks; want one", got)
+	}
+}
+
 func TestBothEndsAreProfiled(t *testing.T) {
 	*profileDir = t.TempDir()
 	defer func() { *profileDir = "" }()

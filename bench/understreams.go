@@ -41,10 +41,14 @@ func driveEchoUnderStreams(w *worker) (outcome, error) {
 	stop := saturate(streams)
 	o, err := w.measureLatency(wholeTrip, ops...)
 	rate, streamErr := stop()
-	if err == nil {
-		o.Figures[streamsMBPerSec] = rate
+	if err := errors.Join(err, streamErr); err != nil {
+		return outcome{}, err
 	}
-	return o, errors.Join(err, streamErr)
+	o.Figures[streamsMBPerSec] = rate
+	if _, ofTrunks := w.conns.stats(); len(ofTrunks) > 0 {
+		o.Figures[trunks] = float64(len(ofTrunks))
+	}
+	return o, nil
 }
 
 func (w *worker) connectFor(purpose byte) (net.Conn, error) {

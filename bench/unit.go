@@ -20,6 +20,7 @@ const (
 	leastShare unit = "least-share" // the work of the slowest connection, divided by the mean of all
 
 	streamsMBPerSec unit = "streams-MB/s" // of the streams that run beside the timed work
+	trunks          unit = "trunks"       // that carry those streams and the work
 
 	pinnedPerConn unit = "pinned-B/conn"
 	heapPerConn   unit = "heap-B/conn"
