@@ -105,6 +105,16 @@ func (p *Pool) Get() (block []byte, key uint32, err error) {
 	}
 }
 
+// Prepare says that a call of Get is coming. If no block is free, one is registered
+// in the background, while the caller does other slow work.
+func (p *Pool) Prepare() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.isEmpty() {
+		go func() { _ = p.growIfEmpty() }() // after a failure, Get tries again and reports it
+	}
+}
+
 // TryGet is Get for callers that cannot wait. If no block is free it returns
 // nil, and registers more memory in the background for a later call.
 func (p *Pool) TryGet() (block []byte, key uint32) {
@@ -117,6 +127,9 @@ func (p *Pool) TryGet() (block []byte, key uint32) {
 	}
 	return block, key
 }
+
+// isEmpty reports whether no block is free. p.mu is held.
+func (p *Pool) isEmpty() bool { return len(p.open)+len(p.idle) == 0 }
 
 // Put takes back a block, which neither the caller nor a device may touch
 // afterwards. It panics if the block is not on loan from p.
@@ -189,7 +202,7 @@ func (p *Pool) growIfEmpty() error {
 	p.resize <- struct{}{}
 	defer func() { <-p.resize }()
 	p.mu.Lock()
-	empty := len(p.open)+len(p.idle) == 0
+	empty := p.isEmpty()
 	p.mu.Unlock()
 	if !empty {
 		return nil

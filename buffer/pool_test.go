@@ -179,6 +179,22 @@ func TestGetUsesAllThatTheDeviceAllows(t *testing.T) {
 	}
 }
 
+func TestPrepareRegistersOneBlockForGet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := &device{limit: 1 << 30}
+		p := NewPool(blockSize, d.register)
+		defer p.Close()
+		p.Prepare()
+		p.Prepare()
+		synctest.Wait()
+		before := d.calls.Load()
+		putAll(p, borrow(t, p, 1))
+		if after := d.calls.Load(); before != 1 || after != 1 {
+			t.Errorf("%d registrations before Get and %d after it, want 1 and 1", before, after)
+		}
+	})
+}
+
 func TestTryGetRegistersInTheBackgroundAndBacksOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &device{limit: blockSize}
