@@ -25,7 +25,8 @@ func rdmaCollector() prometheus.Collector {
 			ch <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(v))
 		}
 		m := rdmanet.ReadMetrics()
-		gauge("open_connections", "Connections that hold resources.", m.Open)
+		gauge("open_connections", "Connections, closed ones that linger included.", m.Open)
+		gauge("trunks", "Queue pairs that carry them.", m.Trunks)
 		gauge("pinned_bytes", "Memory registered with RDMA devices.", m.PinnedBytes)
 		counter("dialed", "Connections made by a dial.", m.Dialed)
 		counter("accepted", "Connections made by a listener.", m.Accepted)

@@ -23,10 +23,8 @@ type Config struct {
 	KeepAlive time.Duration
 
 	// Spin is how long a call polls before it sleeps. Zero polls for up to
-	// 100 microseconds, and only while that pays. A busy process that shares its
-	// core with others polls for up to a millisecond, and lets them run between polls.
-	// A positive value always polls that long, which can keep a core busy.
-	// A negative value never spins.
+	// 100 microseconds, and only while that pays. A positive value always polls
+	// that long, which can keep a core busy. A negative value never spins.
 	Spin time.Duration
 
 	// RemoteMemory allows [Conn.Export] and [Conn.Import], if the peer sets it

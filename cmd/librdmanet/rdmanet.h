@@ -42,7 +42,7 @@
  *            Handlers should have SA_ONSTACK. rdmanet_dial and rdmanet_listen add it to those
  *            that exist by then. A later one without it must use less than 32 KiB of stack.
  *   dlclose  The library stays loaded. On Windows, do not call FreeLibrary.
- *   exit     A connection that is still open is reset, and may lose what was written to it.
+ *   exit     A connection that is still open is reset, behind what was written to it.
  *            See rdmanet_close.
  */
 #ifndef RDMANET_H

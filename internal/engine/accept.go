@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"container/list"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -133,6 +134,7 @@ func (l *Listener) accept(req fabric.Request, peer wire.Hello, c *Conn) bool {
 	r.adopt(c).port = l.engine.ports.take(r.ports, r.info.Remote.Port())
 	r.trunk.AddFirst(&c.stream, c.port)
 	r.countStream()
+	r.dials.entered++
 	if err != nil || c.port == 0 {
 		r.unlocked(func() { req.Reject(wire.RefusedResources.Marshal()) })
 		r.fail(cmp.Or(err, errNoPort))
@@ -161,12 +163,47 @@ func (r *runner) answer(hello wire.Hello) {
 	}
 }
 
-// requested answers the peer's Open, or has it wait for a place in the backlog.
+// A dialQueue keeps one trunk from taking the whole backlog with dials that it never
+// confirms, which Accept could not drain. The runner's lock guards it.
+type dialQueue struct {
+	entered int       // streams that have gone on to the backlog, and are not confirmed
+	waiting list.List // of *Conn: the others, oldest first
+}
+
+// backlogShare is the part of a backlog that one trunk's unconfirmed dials may take.
+const backlogShare = 8
+
+// requested queues the peer's Open.
 func (c *Conn) requested() {
-	c.runner.countStream()
+	r := c.runner
+	r.countStream()
+	if r.dials.entered*backlogShare < r.listener.cfg.Backlog {
+		c.enterBacklog()
+	} else {
+		c.queued = r.dials.waiting.PushBack(c)
+	}
+}
+
+func (c *Conn) enterBacklog() {
+	c.runner.dials.entered++
 	hasPlace := c.runner.listener.backlog.enter(&c.ticket, c)
 	if hasPlace {
 		c.answer()
+	}
+}
+
+// leaveDialQueue is called when c has been confirmed, or never will be.
+func (c *Conn) leaveDialQueue() {
+	r, q := c.runner, &c.runner.dials
+	if c.queued != nil {
+		q.waiting.Remove(c.queued)
+		return
+	}
+	q.entered--
+	if q.waiting.Len() > 0 && !r.trunk.IsRetired() {
+		next := q.waiting.Remove(q.waiting.Front()).(*Conn)
+		next.queued = nil
+		next.enterBacklog()
 	}
 }
 
@@ -187,6 +224,7 @@ func (c *Conn) answer() {
 // established hands a stream that the dialer has confirmed to Accept.
 func (c *Conn) established() {
 	open := c.inUse() && c.runner.listener.backlog.push(c)
+	c.leaveDialQueue()
 	if open {
 		metrics.accepted.Add(1)
 	} else {
@@ -198,6 +236,7 @@ func (c *Conn) established() {
 func (c *Conn) brokenOff() {
 	l := c.runner.listener
 	l.backlog.leave(&c.ticket)
+	c.leaveDialQueue()
 	local, remote := c.addrs()
 	c.end(trunk.Reset)
 	switch outcome, err := c.stream.Outcome(); outcome {

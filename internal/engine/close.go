@@ -105,7 +105,7 @@ func (c *Conn) Close() error {
 	return err
 }
 
-// awaitDelivery waits until the stream has ended, or checkClose gives up.
+// awaitDelivery waits until the stream has ended, or checkCloses gives up.
 func (c *Conn) awaitDelivery() {
 	r, cl := c.runner, &c.closer
 	host, silentHosts := r.info.Remote.Addr(), &r.engine.silentHosts
@@ -140,7 +140,7 @@ func (c *Conn) closeTimeoutAt() time.Duration {
 	return max(max(cl.began, progressAt)+timeout, c.runner.timer.graceUntil)
 }
 
-// nextCloseCheck is when checkClose is due. On TCP that is often, since the peer's kernel
+// nextCloseCheck is when checkCloses is due. On TCP that is often, since the peer's kernel
 // can confirm what a stopped process does not.
 func (c *Conn) nextCloseCheck(now time.Duration) time.Duration {
 	if _, ok := c.runner.ep.(fabric.Acknowledger); ok {
@@ -149,18 +149,17 @@ func (c *Conn) nextCloseCheck(now time.Duration) time.Duration {
 	return c.closeTimeoutAt()
 }
 
-// checkClose is the timer's work for a Close that waits.
-func (c *Conn) checkClose(now time.Duration) {
-	r := c.runner
-	if now-c.closer.began >= firstAckCheck && !c.hasEnded() {
-		r.trunk.ConfirmByTransport(now)
-		r.flush()
-	}
-	if now >= c.closeTimeoutAt() && r.phase < draining {
-		c.closer.timedOut = true
-		c.writes.ready.Wake()
-	} else if r.phase < draining {
-		r.wakeBy(c.nextCloseCheck(now))
+// checkCloses is the timer's work for the calls of Close that wait.
+func (r *runner) checkCloses(now time.Duration) {
+	r.trunk.ConfirmByTransport(now)
+	r.flush()
+	for c := range r.closers {
+		if now >= c.closeTimeoutAt() {
+			c.closer.timedOut = true
+			c.writes.ready.Wake()
+		} else {
+			r.wakeBy(c.nextCloseCheck(now))
+		}
 	}
 }
 

@@ -15,7 +15,7 @@ func TestOnlyAMessageThatThePeerCouldNotPlaceIsAReset(t *testing.T) {
 		inRig(t, sim.Config{}, Config{}, func(r *rig) {
 			c, _ := r.pair()
 			c.runner.mu.Lock()
-			c.runner.complete(&fabric.Completion{ID: uint64(kind), Err: fabric.ErrPeerFault}, 0)
+			c.runner.requestFailed(&fabric.Completion{ID: uint64(kind), Err: fabric.ErrPeerFault})
 			c.runner.unlock()
 			r.want(readToEnd(c), want)
 		})

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -30,11 +31,12 @@ type Conn struct {
 	reads, writes callers // a call of Dial, Close or Shutdown waits among the writes
 	closer        closer
 	keepAlive     net.KeepAliveConfig
-	replyExpected bool // there has been a Write since the last Read got bytes
 	resetReported bool // a call has returned ECONNRESET
 	stalls, parks uint64
 
-	ticket ticket // at the listener
+	// These are for the listener.
+	queued *list.Element // in the runner's dialQueue, or nil
+	ticket ticket
 }
 
 func newConn(logger *zap.Logger) *Conn { return &Conn{logger: logger, closer: closer{linger: -1}} }

@@ -61,8 +61,8 @@ func (c *Conn) takeBack(l *loan) {
 func (c *Conn) writeLoan(k *writeCall, l *loan, n int) (int, error) {
 	left, err := c.send(k, trunk.Write{Bytes: l.bytes[:n], Filled: l.slot})
 	l.slot = left.Filled
-	if err == nil && c.runner.info.Soft {
-		err = c.awaitKernel(k)
+	if err == nil {
+		err = c.awaitDevice(k)
 	}
 	return n - len(left.Bytes), err
 }

@@ -66,10 +66,12 @@ func (r *runner) open(ctx context.Context, cfg Config) (*Conn, error) {
 	r.trunk.Open(s)
 	r.countStream()
 	for !s.IsAnswered() && !c.hasEnded() && ctx.Err() == nil {
-		c.wait(ctx, &c.writes, &r.replySpins)
+		c.wait(ctx, &c.writes, &r.writeSpins)
 	}
-	switch {
-	case c.hasEnded():
+	switch outcome, _ := s.Outcome(); {
+	case outcome == trunk.PeerReset:
+		return nil, errListenerClosed
+	case outcome != trunk.Live:
 		return nil, errTrunkGone
 	case !s.IsAnswered():
 		c.end(trunk.Reset)

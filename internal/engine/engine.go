@@ -103,6 +103,9 @@ func (cfg Config) withDefaults() Config {
 	return cfg
 }
 
+// deviceRetries is longer than an InfiniBand or RoCE device repeats a packet.
+func (cfg Config) deviceRetries() time.Duration { return 10 * cfg.AckTimeout }
+
 func (cfg Config) options() fabric.Options {
 	opts := fabric.Options{
 		SendDepth:  fabric.SendDepth,

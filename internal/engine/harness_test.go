@@ -131,7 +131,7 @@ func (r *rig) write(c *Conn, p []byte) {
 
 // linkFailure returns why c's link has ended, or nil.
 func (c *Conn) linkFailure() error {
-	time.Sleep(poller.SlowestTick)
+	time.Sleep(2 * poller.Tick)
 	c.runner.mu.Lock()
 	defer c.runner.unlock()
 	return c.runner.life.cause

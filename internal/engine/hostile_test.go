@@ -2,15 +2,18 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"math"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/poller"
@@ -78,7 +81,7 @@ func (g *rogue) send(message []byte) {
 		if tries == 10 {
 			return
 		}
-		time.Sleep(poller.SlowestTick)
+		time.Sleep(2 * poller.Tick)
 		g.ep.Queue().Poll(&poll)
 		for _, done := range poll.Done {
 			var h wire.Header
@@ -186,13 +189,7 @@ func TestHostileMessages(t *testing.T) {
 			build(none, frame(wire.Open, 2), frame(wire.Data, 1, source[:1000]...)),
 			build(none, frame(wire.Confirm, 2)),
 			build(none, frame(wire.Data, 1, source[:500]...), frame(wire.Data, 2, source[:500]...))),
-		"more than 65536 streams": func(i int) []byte {
-			var opens []byte
-			for n := range 200 {
-				opens = wire.AppendFrame(opens, wire.Open, uint32(2+200*i+n), nil)
-			}
-			return build(oneSlot, opens)
-		},
+		"more than 65536 streams": func(i int) []byte { return opens(2+200*i, 200, oneSlot) },
 	})
 }
 
@@ -209,13 +206,46 @@ func TestHostileExports(t *testing.T) {
 	})
 }
 
-// A dialer that never confirms keeps its place in the backlog only for a while.
-func TestUnconfirmedDialsDoNotFillTheBacklogForGood(t *testing.T) {
+// opens returns a message with n Open frames, from stream first on.
+func opens(first, n int, h wire.Header) []byte {
+	var frames []byte
+	for i := range n {
+		frames = wire.AppendFrame(frames, wire.Open, uint32(first+i), nil)
+	}
+	return build(h, frames)
+}
+
+func TestDialsThatAreNeverConfirmedKeepNobodyOut(t *testing.T) {
 	withRogue(t, Config{}, func(g *rogue, _ *Conn) {
-		for i := range uint32(defaultBacklog) {
-			g.send(build(oneSlot, frame(wire.Open, 2+i)))
+		for i := range 50 {
+			g.send(opens(2+200*i, 200, oneSlot))
 		}
-		g.r.takes(openTimeout/2, openTimeout+time.Second, func() { g.r.pair() })
+		g.r.takes(0, time.Millisecond, func() { g.r.pair() })
+	})
+}
+
+func TestStreamsThatHaveEndedAreForgottenWithoutCredit(t *testing.T) {
+	inRig(t, sim.Config{SeparateQueues: true}, Config{}, func(r *rig) {
+		stop := r.stoppable()
+		c, _ := r.pair()
+		defer stop()()
+		var last weak.Pointer[Conn]
+		for i := range 500 {
+			ctx, cancel := context.WithCancel(r.t.Context())
+			time.AfterFunc(time.Millisecond, func() {
+				c.runner.mu.Lock()
+				defer c.runner.mu.Unlock()
+				if i == 100 {
+					last = weak.Make(connOf(c.runner.trunk.Streams()[102]))
+				}
+				cancel()
+			})
+			_, err := r.engine.Dial(ctx, netip.AddrPort{}, r.ln.Addr(), r.cfg)
+			r.want(err, context.Canceled)
+		}
+		if runtime.GC(); last.Value() != nil {
+			t.Error("a dial that was cancelled long ago is still in memory")
+		}
 	})
 }
 

@@ -106,7 +106,7 @@ func (r *runner) deadAt() time.Duration {
 	if !probing || !k.Enable || r.info.Soft || r.peerSoft { // a process answers the probes, and it may just be stopped
 		return 0
 	}
-	return max(r.lastHeard(), since) + max(answerTime(*k), 10*r.cfg.AckTimeout)
+	return max(r.lastHeard(), since) + max(answerTime(*k), r.cfg.deviceRetries())
 }
 
 // SetKeepAlive is net.TCPConn's.

@@ -30,12 +30,13 @@ func (c *Conn) ReadWithin(p []byte, timeout time.Duration) (n int, err error) {
 	if err == nil {
 		c.stream.SetReading(true)
 		n, err = c.awaitBytes(&k, p)
-		if err == nil {
+		if err == nil && n < len(p) && c.stream.HasBytes() {
 			n += c.take(p[n:])
+			r.flush()
 		}
 		c.endRead()
 	}
-	r.unlock()
+	r.mu.Unlock()
 	return n, err
 }
 
@@ -55,12 +56,8 @@ func (c *Conn) awaitBytes(k *call, p []byte) (n int, err error) {
 		case c.hasEnded():
 			return 0, c.reportFailure()
 		}
-		spins := &r.readSpins
-		if c.replyExpected {
-			spins = &r.replySpins
-		}
 		s.Offer(p)
-		err = c.pause(k, spins)
+		err = c.pause(k, &r.readSpins)
 		n = s.Withdraw()
 		if n > 0 {
 			break
@@ -72,7 +69,6 @@ func (c *Conn) awaitBytes(k *call, p []byte) (n int, err error) {
 			return 0, err
 		}
 	}
-	c.replyExpected = false
 	return n, nil
 }
 

@@ -42,23 +42,23 @@ type runner struct {
 	leftPool bool // the pool's lock guards it
 
 	// mu guards the rest, and the trunk's Conns. It is taken before a listener's locks.
-	mu       sync.Mutex
-	info     fabric.Info // with the addresses that the application sees
-	phase    phase
-	link     *link.Link
-	trunk    *trunk.Trunk
-	memory   *onesided.Memory // nil without remote memory
-	peerSoft bool
+	mu         sync.Mutex
+	info       fabric.Info // with the addresses that the application sees
+	phase      phase
+	link       *link.Link
+	trunk      *trunk.Trunk
+	memory     *onesided.Memory // nil without remote memory
+	peerSoft   bool
+	sentAtExit int // as info gives it
 
 	life        lifetime
 	timer       runnerTimer
 	keepAlives  keepAlives
 	closers     map[*Conn]struct{} // whose Close waits
+	dials       dialQueue          // at the listener
 	completions uint64
 
-	// These record whether spinning pays. A Read that awaits the reply to a Write has
-	// its own record, since its wait may be short where the others are long.
-	readSpins, replySpins, writeSpins poller.Backoff
+	readSpins, writeSpins poller.Backoff // whether spinning pays
 }
 
 var lastTrunkID atomic.Uint64
@@ -100,15 +100,19 @@ func (r *runner) unlock() {
 func (r *runner) flush() {
 	switch r.phase {
 	case connected:
-		err := r.trunk.Flush()
-		if err != nil {
-			r.abort(err)
-		}
-		if r.trunk.TimersChanged() {
-			r.schedule()
-		}
+		r.posted(r.trunk.Flush())
 	case released:
 		r.closeIfUnused()
+	}
+}
+
+// posted follows each call of the trunk's that posts, and takes its result.
+func (r *runner) posted(err error) {
+	if err != nil {
+		r.abort(err)
+	}
+	if r.trunk.TimersChanged() {
+		r.schedule()
 	}
 }
 
@@ -125,6 +129,7 @@ func (r *runner) unlocked(f func()) {
 // start lets messages flow.
 func (r *runner) start() {
 	r.phase, r.life.startedAt = connected, r.now()
+	r.sentAtExit = r.info.SentAtExit()
 	r.link.Start(r.info)
 	r.schedule()
 }
@@ -136,8 +141,18 @@ type handler runner
 func (h *handler) Complete(done []fabric.Completion, now time.Duration) {
 	r := (*runner)(h)
 	r.completions += uint64(len(done))
+	if r.phase == handshaking && r.listener == nil && done[0].Err == nil {
+		r.fail(fabric.Failure(syscall.EPROTO, "the listener has sent before it has received"))
+	}
 	for i := 0; i < len(done) && r.phase < finished; i++ {
-		r.complete(&done[i], now)
+		if done[i].Err != nil {
+			r.requestFailed(&done[i])
+			continue
+		}
+		err := r.trunk.Complete(&done[i], now)
+		if err != nil {
+			r.fail(fabric.Failure(syscall.EPROTO, err.Error()))
+		}
 	}
 	r.startIfHeard()
 	if r.trunk.PeerSaidBye() {
@@ -147,7 +162,6 @@ func (h *handler) Complete(done []fabric.Completion, now time.Duration) {
 	r.flush()
 }
 
-func (h *handler) NextBuffer() []byte  { return h.link.NextBuffer() }
 func (h *handler) Flush()              { (*runner)(h).flush() }
 func (h *handler) Unlocked(f func())   { (*runner)(h).unlocked(f) }
 func (h *handler) Abort(err error)     { (*runner)(h).abort(err) }
@@ -158,20 +172,6 @@ func (r *runner) startIfHeard() {
 	if r.phase == awaiting && r.link.Heard() {
 		r.ep.FirstArrival()
 		r.start()
-	}
-}
-
-func (r *runner) complete(done *fabric.Completion, now time.Duration) {
-	switch {
-	case done.Err != nil:
-		r.requestFailed(done)
-	case r.phase == handshaking && r.listener == nil:
-		r.fail(fabric.Failure(syscall.EPROTO, "the listener has sent before it has received"))
-	default:
-		err := r.trunk.Complete(done, now)
-		if err != nil {
-			r.fail(fabric.Failure(syscall.EPROTO, err.Error()))
-		}
 	}
 }
 

@@ -94,8 +94,8 @@ func (r *runner) onTimer() {
 	if trunk.IsDue(r.giveUpAt(), now) || len(r.closers) > 0 {
 		r.member.Drain() // what has been waited for may be lying in the queue
 	}
-	for c := range r.closers {
-		c.checkClose(now)
+	if len(r.closers) > 0 && r.phase < draining {
+		r.checkCloses(now)
 	}
 	if trunk.IsDue(r.giveUpAt(), now) {
 		r.giveUp(now)

@@ -89,16 +89,34 @@ func (w *world) act(mostSize int, endsEarly bool) {
 	case n < 430:
 		w.sleep(trunk.SweepEvery)
 	case n < 435:
+		w.openOlderThan(openTimeout / 2) // or else the listener would give up on them
 		w.pass(pick(w.rng, link.Period/10, 2*link.Period, idleLinger))
 	case n < 440:
 		w.net.Startle(w.rng)
-	case n < 442 && endsEarly && w.faulty:
-		w.damaged.Store(true)
-		w.net.Break(w.rng, errInjected, w.rng.IntN(2) == 0)
+	case n < 442 && endsEarly:
+		w.breakALink()
+	case n < 446:
+		for _, a := range w.dialers {
+			w.read(a.peer, mostSize)
+			w.write(a, mostSize, 2)
+		}
 	case len(w.actors) > 0:
 		w.call(pick(w.rng, w.actors...), mostSize, endsEarly)
 	}
 	w.aside(synctest.Wait)
+}
+
+// growRing has the first dialer write enough for its peer's ring to become large.
+func (w *world) growRing() {
+	if len(w.dialers) == 0 || w.dialers[0].peer.Conn == nil {
+		return
+	}
+	a := w.dialers[0]
+	w.write(a, 10*w.configs[1].SlotSize, 15)
+	w.until("a ring to grow", func() bool {
+		w.read(a.peer, mostAtOnce)
+		return !a.writing
+	})
 }
 
 // call has a do something.
@@ -126,6 +144,26 @@ func (w *world) call(a *actor, mostSize int, endsEarly bool) {
 		_ = a.CloseRead()
 	default:
 		w.end(a, pick(w.rng, closedPlainly, shutDown, reset))
+	}
+}
+
+// closeIntoAFault breaks a link at some step of a write and the Close behind it.
+func (w *world) closeIntoAFault(a *actor) {
+	w.drain()
+	w.write(a, 10, 1)
+	w.aside(synctest.Wait)
+	w.end(a, closedPlainly)
+	for range 1 + w.rng.IntN(6) {
+		w.aside(synctest.Wait)
+		w.net.Step(w.rng)
+	}
+	w.breakALink()
+}
+
+func (w *world) breakALink() {
+	if w.faulty {
+		w.damaged.Store(true)
+		w.net.Break(w.rng, errInjected, w.rng.IntN(2) == 0)
 	}
 }
 
@@ -214,7 +252,7 @@ func (w *world) write(a *actor, size, times int) {
 }
 
 func (w *world) read(a *actor, size int) {
-	if a.reading {
+	if a.reading || a.Conn == nil {
 		return
 	}
 	a.reading = true

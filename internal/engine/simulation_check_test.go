@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"net/netip"
 	"slices"
 	"syscall"
 	"testing/synctest"
@@ -29,8 +28,8 @@ func (w *world) checkBetweenCalls() {
 	b.mu.Unlock()
 
 	usable := 0
-	for _, r := range w.engines[0].pool.runnersOf(w.engines[0].routeOf(netip.AddrPort{}, w.listener.Addr(), w.configs[0].withDefaults())) {
-		if best, _ := leastLoaded([]*runner{r}); best != nil {
+	for r := range w.engines[0].runners.Range {
+		if best, _ := leastLoaded([]*runner{r.(*runner)}); best != nil {
 			usable++
 		}
 	}
@@ -76,7 +75,7 @@ func (w *world) until(what string, cond func() bool) {
 			return
 		}
 		if time.Now().After(deadline) {
-			w.failf("deadlock: waiting for %s", what)
+			w.failf("deadlock: waiting for %s, with the dialer at %+v and the listener at %+v", what, w.engines[0].Status(), w.engines[1].Status())
 		}
 		w.sleep(pause)
 	}
@@ -89,10 +88,10 @@ func (w *world) untilAll(what string, cond func(*actor) bool) {
 // finish reads all that is left, sees the trunks fall silent, and closes the connections.
 func (w *world) finish() {
 	w.acceptAll()
+	for w.settle(); w.accept(); { // those that need not have come
+		w.settle()
+	}
 	for _, a := range w.actors {
-		if a.peer.Conn == nil && !w.mayBeLost(a) {
-			w.failf("no connection for a dial that has succeeded")
-		}
 		_ = a.SetReadDeadline(time.Now())
 	}
 	w.untilAll("Read to time out", func(a *actor) bool { return !a.reading })

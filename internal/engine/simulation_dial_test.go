@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 	"testing/synctest"
+	"time"
 )
 
 // This file holds how the connections of TestSimulation begin.
@@ -19,6 +20,7 @@ type dialCall struct {
 	cancelled, returned bool
 	closings            int // of the listener, at the start
 	pending             *Pending
+	returnedAt          time.Time
 }
 
 func (d *dialCall) done() bool { return d.returned && d.pending == nil }
@@ -35,7 +37,7 @@ func (w *world) dial() {
 		var p Pending
 		var err error
 		w.aside(func() { p, err = w.engines[0].Dial(ctx, netip.AddrPort{}, addr, w.configs[0]) })
-		d.returned = true
+		d.returned, d.returnedAt = true, time.Now()
 		refused := errors.Is(err, syscall.ECONNREFUSED)
 		w.cover.note("a dial is cancelled", errors.Is(err, context.Canceled))
 		w.cover.note("a dial is refused", refused)
@@ -61,6 +63,14 @@ func (w *world) open(d *dialCall) {
 	a.Conn, a.dial, a.peer, b.peer = d.pending.Open(), d, b, a
 	d.pending = nil
 	w.dialers, w.actors = append(w.dialers, a), append(w.actors, a)
+}
+
+func (w *world) openOlderThan(age time.Duration) {
+	for _, d := range w.dials {
+		if d.pending != nil && time.Since(d.returnedAt) >= age {
+			w.open(d)
+		}
+	}
 }
 
 // disturbDial cancels a dial, or opens or drops its result.
@@ -111,21 +121,13 @@ func (w *world) accept() bool {
 // acceptAll ends every dial, and accepts the connections.
 func (w *world) acceptAll() {
 	w.until("the dials to end", func() bool {
-		for _, d := range w.dials {
-			if d.pending != nil {
-				w.open(d)
-			}
-		}
+		w.openOlderThan(0)
 		for w.drain(); w.accept(); {
 			w.drain()
 		}
 		return !slices.ContainsFunc(w.dials, func(d *dialCall) bool { return !d.done() }) &&
-			!slices.ContainsFunc(w.dialers, func(a *actor) bool { return a.peer.Conn == nil && !w.mayBeLost(a) && !w.pausedOnce })
+			!slices.ContainsFunc(w.dialers, func(a *actor) bool { return a.peer.Conn == nil && !w.mayBeLost(a) })
 	})
-	w.settle()
-	for w.accept() {
-		w.settle()
-	}
 }
 
 // mayBeLost reports whether Accept need not return the peer of the dialer a.

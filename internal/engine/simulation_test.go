@@ -127,9 +127,15 @@ func simulate(t *testing.T, seed uint64, cover coverage) {
 		w.acceptAll()
 	}
 	mostSize, endsEarly := pick(w.rng, 4, 200, 200, 5000, 5000, mostAtOnce), w.rng.IntN(2) == 0
+	if mostSize = min(mostSize, 100*min(w.configs[0].SlotSize, w.configs[1].SlotSize)); mostSize > 200 && w.rng.IntN(4) == 0 {
+		w.growRing()
+	}
 	for range w.rng.IntN(200) {
-		w.act(min(mostSize, 100*min(w.configs[0].SlotSize, w.configs[1].SlotSize)), endsEarly)
+		w.act(mostSize, endsEarly)
 		w.checkBetweenCalls()
+	}
+	if w.faulty && len(w.actors) > 0 && w.rng.IntN(2) == 0 {
+		w.closeIntoAFault(pick(w.rng, w.actors...))
 	}
 	w.finish()
 	w.aside(func() { _ = w.listener.Close() })
@@ -251,7 +257,7 @@ func (w *world) pass(d time.Duration) {
 func (w *world) settle() {
 	for range 3 {
 		w.drain()
-		w.sleep(2 * poller.SlowestTick)
+		w.sleep(2 * poller.Tick)
 	}
 	w.drain()
 }

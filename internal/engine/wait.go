@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -71,18 +72,15 @@ func (c *Conn) interruption(who *callers) error {
 
 // enter waits until the call has its direction to itself. Unless it fails, leave follows.
 func (c *Conn) enter(k *call) error {
-	for {
-		err := c.interruption(k.who)
-		if err != nil || !k.who.busy {
-			k.who.busy = k.who.busy || err == nil
-			return err
-		}
+	err := c.interruption(k.who)
+	for err == nil && k.who.busy {
 		k.who.queued = true
-		err = c.pause(k, nil)
-		if err != nil {
-			return err
-		}
+		err = cmp.Or(c.pause(k, nil), c.interruption(k.who))
 	}
+	if err == nil {
+		k.who.busy = true
+	}
+	return err
 }
 
 func (who *callers) leave() {
@@ -93,7 +91,7 @@ func (who *callers) leave() {
 	}
 }
 
-// pause is for a call that can do nothing now. It returns nil when that may have changed.
+// pause is for a call that has flushed, and can do nothing now. It returns nil when that may have changed.
 func (c *Conn) pause(k *call, spins *poller.Backoff) error {
 	r := c.runner
 	switch {
@@ -101,7 +99,6 @@ func (c *Conn) pause(k *call, spins *poller.Backoff) error {
 		return ErrNotReady
 	case k.timeout == 0: // what the call lacks may be in the completion queue
 		k.polled = true
-		r.flush()
 		r.member.Poll()
 		return nil
 	case k.timeout > 0:
@@ -117,7 +114,10 @@ func (c *Conn) pause(k *call, spins *poller.Backoff) error {
 			return nil
 		}
 	}
-	c.wait(context.Background(), k.who, spins)
+	slept := r.member.WaitFlushed(context.Background(), &k.who.ready, spins)
+	if slept {
+		c.parks++
+	}
 	return nil
 }
 

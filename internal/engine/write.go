@@ -15,8 +15,15 @@ func (c *Conn) Write(p []byte) (int, error) { return c.WriteWithin(p, forever) }
 
 // WriteWithin is Write, but fails with ErrNotReady after timeout, which is as for ReadWithin.
 func (c *Conn) WriteWithin(p []byte, timeout time.Duration) (n int, err error) {
-	r, k := c.runner, writeCall{call: call{who: &c.writes, timeout: timeout}}
+	r, w := c.runner, &c.writes
 	r.mu.Lock()
+	if len(p) > 0 && !w.busy && !w.deadline.Passed() && r.link.AllQueued()+len(p) < r.sentAtExit && len(p) <= c.stream.ShortLimit() {
+		// Most writes need not wait for anything.
+		r.posted(c.stream.WriteShort(p))
+		r.mu.Unlock()
+		return len(p), nil
+	}
+	k := writeCall{call: call{who: w, timeout: timeout}}
 	n, err = c.beginWrite(&k, len(p))
 	if k.entered {
 		n, err = c.write(&k, p)
@@ -41,9 +48,7 @@ func (c *Conn) beginWrite(k *writeCall, n int) (int, error) {
 		return 0, err
 	}
 	if n > 0 && c.stream.CanWrite() {
-		// These tell later waits whether to spin.
-		c.runner.member.NoteWrite()
-		c.replyExpected, k.entered = true, true
+		k.entered = true
 		return 0, nil
 	}
 	c.writes.leave()
@@ -86,26 +91,24 @@ func (c *Conn) writeErr(k *writeCall) error {
 
 // write sends p, which is not empty, for a call that has entered.
 func (c *Conn) write(k *writeCall, p []byte) (n int, err error) {
-	s := &c.stream
+	r, s := c.runner, &c.stream
+	if r.trunk.WriterShouldPoll() {
+		r.member.Poll()
+	}
 	if len(p) <= s.ShortLimit() {
-		s.WriteShort(p)
-		n = len(p)
-	} else {
-		var left trunk.Write
-		left, err = c.send(k, trunk.Write{Bytes: p})
-		n = len(p) - len(left.Bytes)
+		r.posted(s.WriteShort(p))
+		return len(p), c.awaitDevice(k)
 	}
-	// A call that does not wait has no turn among the bulk writers, but must get on too.
-	if n == 0 && errors.Is(err, ErrNotReady) && s.WouldWrite() {
+	left, err := c.send(k, trunk.Write{Bytes: p})
+	switch n = len(p) - len(left.Bytes); {
+	case err == nil:
+		err = c.awaitDevice(k)
+	case n > 0:
+	case errors.Is(err, ErrNotReady) && s.WouldWrite(): // it has no turn among the bulk writers, but must get on too
 		n = min(len(p), s.ShortLimit())
-		s.WriteShort(p[:n])
-	}
-	if n == 0 && errors.Is(err, syscall.EPIPE) && c.dropWrite(len(p)) { // the peer has closed during the wait
+		r.posted(s.WriteShort(p[:n]))
+	case errors.Is(err, syscall.EPIPE) && c.dropWrite(len(p)): // the peer has closed during the wait
 		return len(p), nil
-	}
-	c.runner.flush()
-	if err == nil && c.runner.info.Soft {
-		err = c.awaitKernel(k)
 	}
 	return n, err
 }
@@ -145,13 +148,13 @@ func (c *Conn) noteStall(k *writeCall) {
 	}
 }
 
-// awaitKernel waits until soft's socket has taken the stream's bytes. Until then they
-// would be lost with the process.
-func (c *Conn) awaitKernel(k *writeCall) (err error) {
-	for err == nil && c.stream.AwaitDevice() {
+// awaitDevice waits while the device is so far behind that the stream's bytes would be lost
+// with the process.
+func (c *Conn) awaitDevice(k *writeCall) (err error) {
+	for err == nil && c.stream.AwaitDevice(c.runner.sentAtExit) && !c.stream.BytesArrived() {
 		err = c.writeErr(k)
 		if err == nil {
-			err = c.pause(&k.call, nil)
+			err = c.pause(&k.call, &c.runner.writeSpins)
 		}
 	}
 	return err

@@ -22,7 +22,7 @@ import (
 // it up. Where a process plays the device, at either end, the bytes are copied instead.
 
 var (
-	errRegionStuck = fabric.Failure(syscall.ECONNABORTED, "WriteRegion was interrupted, and the peer did not take the bytes that were on their way")
+	errRegionStuck = fabric.Failure(syscall.ECONNABORTED, "a WriteRegion on the trunk was interrupted, and the peer did not take the bytes that were on their way")
 
 	errDMABufOnSoft = fmt.Errorf("%w: a DMA-BUF needs an RDMA device, and the network soft has none", errors.ErrUnsupported)
 	errDMABufNoTail = fmt.Errorf("%w: to send from a DMA-BUF, the device must take two buffers in one send", errors.ErrUnsupported)
@@ -135,15 +135,15 @@ func (c *Conn) awaitRegionSent(k *writeCall) error {
 	r, s := c.runner, &c.stream
 	r.life.regionWrites++
 	var interruption error
-	for interruption == nil && s.AwaitDevice() {
+	for interruption == nil && s.AwaitDevice(0) {
 		if interruption = c.writeErr(k); interruption == nil {
 			c.wait(context.Background(), &c.writes, &r.writeSpins)
 		}
 	}
-	for r.phase == connected && s.AwaitDevice() {
+	for r.phase == connected && s.AwaitDevice(0) {
 		c.awaitMessageSent()
 	}
-	for s.AwaitDevice() {
+	for s.AwaitDevice(0) {
 		c.wait(context.Background(), &c.writes, nil)
 	}
 	r.life.regionWrites--
@@ -160,18 +160,22 @@ func (c *Conn) awaitRegionSent(k *writeCall) error {
 }
 
 // awaitMessageSent waits until the device is done with the stream's messages, and ends the
-// link if none of the trunk's leaves for onesided.WithdrawTimeout.
+// link if none of the trunk's leaves in time. That would end the trunk's other streams too,
+// so with any of those it leaves the device all its retries.
 func (c *Conn) awaitMessageSent() {
 	r := c.runner
-	before := r.link.Retired()
+	before, timeout := r.link.Retired(), onesided.WithdrawTimeout
+	if r.trunk.Len() > 1 {
+		timeout = max(timeout, r.cfg.deviceRetries())
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	defer deadline.AfterRunning(onesided.WithdrawTimeout, cancel).Stop()
-	for ctx.Err() == nil && c.stream.AwaitDevice() {
+	defer deadline.AfterRunning(timeout, cancel).Stop()
+	for ctx.Err() == nil && c.stream.AwaitDevice(0) {
 		c.wait(ctx, &c.writes, nil)
 	}
 	r.member.Drain() // a completion may be lying in the queue
-	if r.link.Retired() == before && c.stream.AwaitDevice() {
+	if r.link.Retired() == before && c.stream.AwaitDevice(0) {
 		r.abort(errRegionStuck)
 	}
 }

@@ -99,6 +99,35 @@ func TestInterruptedWriteRegionEndsADeadConnection(t *testing.T) {
 	}
 }
 
+func TestInterruptedWriteRegionLetsItsNeighboursRideOutAnOutage(t *testing.T) {
+	inRig(t, sim.Config{Delay: 2 * time.Second}, Config{}, func(r *rig) {
+		c, _ := r.pair()
+		a, b := r.pair()
+		r.must(c.SetWriteDeadline(time.Now().Add(interruptAfter)))
+		_, err := c.WriteRegion(r.foreignRegion(1<<20), 0, 1<<20)
+		r.want(err, os.ErrDeadlineExceeded)
+		r.roundTrip(a, b)
+	})
+}
+
+func TestWriteRegionLeavesSmallSlotsForOthers(t *testing.T) {
+	noLargeSlots := func(call sim.Call) error {
+		if call == sim.CallTryGet {
+			return syscall.ENOMEM
+		}
+		return nil
+	}
+	inRig(t, sim.Config{Delay: 50 * time.Microsecond, Fault: noLargeSlots}, Config{}, func(r *rig) {
+		c, peer := r.pair()
+		a, b := r.pair()
+		region := r.foreignRegion(4 << 20)
+		go func() { _ = readToEnd(peer) }()
+		go func() { _, _ = c.WriteRegion(region, 0, 4<<20) }()
+		time.Sleep(time.Millisecond)
+		r.takes(0, 300*time.Microsecond, func() { r.roundTrip(a, b) })
+	})
+}
+
 func TestForeignRegionWaitsForADeviceThatDoesNotFlush(t *testing.T) {
 	inRig(t, sim.Config{}, Config{KeepAlive: -1}, func(r *rig) {
 		c, peer := r.pair()

@@ -48,6 +48,16 @@ func (q *Queue[T]) Pop() T {
 	return v
 }
 
+// DeleteFunc removes the items for which del returns true.
+func (q *Queue[T]) DeleteFunc(del func(T) bool) {
+	for range q.n {
+		v := q.Pop()
+		if !del(v) {
+			q.Push(v)
+		}
+	}
+}
+
 func (q *Queue[T]) grow() {
 	ring := make([]T, max(2, 2*q.n))
 	for i := range q.n {

@@ -18,6 +18,7 @@ type credit struct {
 	slots    int               // in all grants
 	reserved int               // of those, for messages that are being filled
 	nextSize int               // of the next slot, or of the last if there is none
+	starved  bool              // a message has had to wait for a slot since the last was sent
 
 	recalled       int    // slots that the peer wants used up
 	recallsAllowed uint64 // to the peer: one for each message with frames that it was sent

@@ -2,8 +2,8 @@
 // message may be sent only if the peer has posted a buffer for it, and it knows which
 // messages have arrived. It does not look at the frames in them.
 //
-// A [Link] is a state machine: it never locks, waits or reads a clock. Its owner
-// serialises the calls, and passes in the time where that matters.
+// A [Link] is a state machine: it never locks or waits. Its owner serialises the calls,
+// and passes in the time where that matters.
 //
 // Some of RDMA's words: to post is to hand the device a work request. A completion is
 // its report that one has ended, which a send yields only if it is signalled. An inline
@@ -26,7 +26,7 @@ const (
 	LargeSlot = wire.HeaderSize + wire.FrameHeaderSize + 64<<10
 
 	// A link's own block holds its first receive slots, its send slots, and one slot's
-	// worth of headers for sends in place.
+	// worth for the rest of a sendQueue.
 	OwnSlots     = fabric.RingSize/SmallSlot - ownSendSlots - 1
 	ownSendSlots = 3
 
@@ -95,9 +95,12 @@ func New(cfg Config) *Link {
 	_, l.large.pool = cfg.Endpoint.Pools()
 	sendArea := cfg.Block[OwnSlots*SmallSlot:]
 	l.ring.small = newSmallSlots(cfg.Block, cfg.Key, cfg.Slots, cfg.SlotSize)
-	l.ring.size.budget = cfg.Budget
+	l.ring.size.budget, l.ring.size.weight = cfg.Budget, SmallSlot/cfg.SlotSize
 	l.queue.small = newSmallSlots(sendArea, cfg.Key, ownSendSlots, SmallSlot)
-	l.queue.headers = Slot{buf: sendArea[ownSendSlots*SmallSlot:], key: cfg.Key}
+	rest := sendArea[ownSendSlots*SmallSlot:]
+	l.queue.headers = Slot{buf: rest[:fabric.SendDepth*headersSize], key: cfg.Key}
+	l.queue.scratch = Slot{buf: rest[fabric.SendDepth*headersSize:], key: cfg.Key, origin: scratch}
+	l.ring.retarget()
 	l.refill()
 	return l
 }
@@ -142,7 +145,9 @@ func (l *Link) Post() (done []fabric.Completion, err error) {
 	b.Done = b.Done[:0]
 	err = l.ep.Post(b)
 	b.Recvs, b.Sends = b.Recvs[:0], b.Sends[:0]
-	l.freeInlined()
+	if len(l.queue.inlined) > 0 {
+		l.freeInlined()
+	}
 	return b.Done, err
 }
 
@@ -166,6 +171,9 @@ func (l *Link) Receive(n int, now time.Duration) (frames []byte, err error) {
 	l.confirm(l.queue.sent - unacknowledged)
 	if len(frames) > 0 {
 		l.noteTraffic(n, h.Flags&wire.Starved != 0, now)
+	}
+	if h.Slots == 0 && h.Flags&wire.Recall == 0 {
+		return frames, nil
 	}
 	return frames, l.credit.update(&h)
 }

@@ -8,8 +8,9 @@ import (
 // A ring is the slots that the peer's messages arrive in: those that are posted, and
 // those that are held for a reader. It decides when the peer is granted more.
 type ring struct {
-	size  ringSize
-	small smallSlots
+	size   ringSize
+	small  smallSlots
+	target int // how many slots it should have
 
 	posted    fifo.Queue[*Slot] // the device's, in the order of use
 	ungranted int               // of those, how many the next message will grant
@@ -19,28 +20,29 @@ type ring struct {
 	recalled   int  // posted slots that have been recalled
 }
 
-// target is how many slots the ring should have.
-func (r *ring) target() int {
+// retarget is called when the ring's size or its small slots have changed.
+func (r *ring) retarget() {
 	switch {
 	case r.size.shape == large && !r.size.poolEmpty:
-		return r.size.largeSlots
+		r.target = r.size.largeSlots
 	case r.size.shape == wide:
-		return min(r.small.total(), fabric.RecvDepth)
+		r.target = min(r.small.total(), fabric.RecvDepth)
+	default:
+		r.target = r.small.ownCount
 	}
-	return r.small.ownCount
 }
 
 // grantable is how many slots could be granted now.
-func (r *ring) grantable() int { return r.target() - r.posted.Len() - r.held }
+func (r *ring) grantable() int { return r.target - r.posted.Len() - r.held }
 
 // worthGranting reports whether a grant would have a useful size. At two slots or more,
 // messages that only grant cannot keep each other going.
 func (r *ring) worthGranting() bool {
 	n := r.grantable()
-	return n >= 2 && (n >= r.target()/4 || r.posted.Len() < keptFromBulk)
+	return n >= 2 && (n >= r.target>>2 || r.posted.Len() < keptFromBulk)
 }
 
-func (r *ring) peerShort() bool { return r.posted.Len() <= r.target()/2 }
+func (r *ring) peerShort() bool { return r.posted.Len() <= r.target>>1 }
 
 // grantDue reports whether slots should be granted even without frames to send.
 func (r *ring) grantDue() bool { return r.peerShort() && r.worthGranting() }
@@ -71,6 +73,7 @@ func (l *Link) refill() bool {
 	if r.size.shape == large {
 		l.postLarge(min(r.grantable(), r.size.largeSlots))
 		r.size.poolEmpty = r.ungranted == 0
+		r.retarget()
 	}
 	free := len(r.small.own)
 	if r.size.shape == wide {
@@ -133,14 +136,6 @@ func (l *Link) IsHeldUp() bool {
 
 // HasReceives reports whether any receive is posted.
 func (l *Link) HasReceives() bool { return l.ring.posted.Len() > 0 }
-
-// NextBuffer returns the slot that the next message will arrive in, if one is posted.
-func (l *Link) NextBuffer() []byte {
-	if !l.HasReceives() {
-		return nil
-	}
-	return (*l.ring.posted.At(0)).buf
-}
 
 // RingBytes is the present size of the ring.
 func (l *Link) RingBytes() int {

@@ -13,8 +13,8 @@ const (
 	// Period is how long traffic is counted.
 	Period = time.Second
 
-	wideMessages = 64  // messages, one of them from a starved peer, call for a wide ring
-	largeFills   = 128 // small slots' worth of long messages, or 256 KiB, call for a large one
+	wideMessages = 1024      // short messages, the last of them from a starved peer, call for a wide ring
+	largeBytes   = 256 << 10 // in messages that fill a small slot call for a large one
 
 	MinLargeSlots = 8 + keptFromBulk // in a large ring
 	MaxLargeSlots = 32               // likewise
@@ -42,6 +42,7 @@ const (
 // A ringSize decides on the shape of a ring, and on the number of its large slots.
 type ringSize struct {
 	budget     *Budget
+	weight     int // of a message: 1, unless a test has shrunk the slots
 	shape      shape
 	largeSlots int
 	poolEmpty  bool // the last grant found no large slots, and fell back on small ones
@@ -49,7 +50,6 @@ type ringSize struct {
 	periodEnd    time.Duration
 	messages     int
 	bulkBytes    int
-	peerStarved  bool // as the last message said
 	readerWaited bool // since the ring last grew
 }
 
@@ -66,29 +66,41 @@ func (z *ringSize) reshape(to shape) {
 // noteTraffic counts a message of n bytes with frames, and grows the ring if that is due.
 func (l *Link) noteTraffic(n int, starved bool, now time.Duration) {
 	r, z := &l.ring, &l.ring.size
-	if now >= z.periodEnd {
+	switch {
+	case now < z.periodEnd:
+	case starved: // it is the ring that keeps the traffic low, as on a long path
+		z.periodEnd = now + Period
+	default:
 		l.EndPeriod(now)
 	}
-	z.messages++
-	z.peerStarved = starved
 	if n >= r.small.size {
-		z.bulkBytes += n
+		z.bulkBytes += n * z.weight
+	} else {
+		z.messages += z.weight
 	}
+	if starved || z.shape != large && z.bulkBytes >= largeBytes {
+		l.growRing()
+	}
+}
+
+func (l *Link) growRing() {
+	r, z := &l.ring, &l.ring.size
 	switch {
 	case z.shape == large:
 		// If each end has waited for the other, the ring is shorter than the path.
-		if starved && z.readerWaited {
+		if z.readerWaited {
 			share := sharedSlots / int(z.budget.largeRings.Load())
 			z.largeSlots, z.readerWaited = max(MinLargeSlots, min(2*z.largeSlots, MaxLargeSlots, share)), false
 		}
-	case z.bulkBytes >= largeFills*r.small.size && z.budget.largeRings.Load() < maxLargeRings:
+	case z.bulkBytes >= largeBytes && z.budget.largeRings.Load() < maxLargeRings:
 		z.reshape(large)
-	case starved && z.messages >= wideMessages:
+	case z.messages >= wideMessages:
 		z.reshape(wide)
 		if r.small.total() < fabric.RecvDepth {
 			r.small.grow(l.large.pool)
 		}
 	}
+	r.retarget()
 }
 
 // NoteReaderWaits says that a reader has run out of bytes.
@@ -126,12 +138,8 @@ func (l *Link) EndPeriod(now time.Duration) {
 	if z.shape != wide {
 		r.small.shrink(l.large.pool)
 	}
-	if z.peerStarved { // the traffic is low because of the ring, as on a long path
-		z.peerStarved = false
-		return
-	}
 	switch {
-	case z.shape == large && z.bulkBytes < largeFills*r.small.size, z.shape == wide && z.messages < wideMessages:
+	case z.shape == large && z.bulkBytes < largeBytes, z.shape == wide && z.messages < wideMessages:
 		// A posted receive cannot be withdrawn, so the peer is asked to use them up.
 		z.reshape(narrow)
 		r.recallOwed = true
@@ -139,4 +147,5 @@ func (l *Link) EndPeriod(now time.Duration) {
 		z.largeSlots = MinLargeSlots
 	}
 	z.messages, z.bulkBytes = 0, 0
+	r.retarget()
 }

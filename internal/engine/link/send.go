@@ -17,6 +17,7 @@ const (
 	// messages before it, so messages are signalled before either runs out.
 	signalEvery = sendDepth / 2
 	signalSlots = ownSendSlots - 1
+	signalBytes = 4 << 10 // less than any device's SentAtExit, which a write may wait for
 
 	// growAfterShortages is how often in a period a link finds no send slot before it borrows more.
 	growAfterShortages = 8
@@ -26,23 +27,27 @@ const (
 
 // A sendQueue is what the link knows of the messages that the device has.
 type sendQueue struct {
-	sent, retired uint64 // messages; the difference is in the device's queue
-	inFlight      [fabric.SendDepth]sentMessage
-	bulk          int // of those and of the reserved ones
+	sent, retired           uint64 // messages; the difference is in the device's queue
+	sentBytes, retiredBytes uint64
+	inFlight                [fabric.SendDepth]sentMessage
+	bulk                    int // of those and of the reserved ones
 
 	small     smallSlots
 	inlined   slotStack // of messages in the batch that the device will copy
 	headers   Slot      // of messages in place, each at the position of its number
+	scratch   Slot      // for a message that is posted inline at once
 	shortages int       // in this period
 
-	unsignalled, unsignalledSlots int // since the last signalled message
+	unsignalled, unsignalledSlots int    // since the last signalled message
+	signalledBytes                uint64 // sentBytes as of that message
 
 	// Messages up to flushed have failed, so the device is done with them too.
 	flushed uint64
 }
 
 type sentMessage struct {
-	slot *Slot // that the device may still read, or nil
+	slot *Slot  // that the device may still read, or nil
+	end  uint64 // the total of bytes up to its end
 	bulk bool
 }
 
@@ -64,6 +69,9 @@ func (l *Link) queueHasPlace() bool {
 	return int(l.queue.sent-l.queue.retired)+l.credit.reserved < sendDepth
 }
 
+// QueueIsFull reports whether only a completion can let another message be sent.
+func (l *Link) QueueIsFull() bool { return !l.hasSendSlot() }
+
 func (l *Link) hasSendSlot() bool { return l.queueHasPlace() && l.queue.small.free() > 0 }
 
 // CanSend reports whether Begin may be called.
@@ -74,10 +82,15 @@ func (l *Link) HasCredit(forBulk bool) bool {
 	return l.credit.hasSpareForBulk() || !forBulk && l.credit.hasSpare()
 }
 
-// NoteShortage is called when frames must wait although the peer has a slot for them.
-func (l *Link) NoteShortage() {
+// NoteWait is called when a short or bulk message cannot be sent. The link then asks for,
+// or borrows, the slots that it lacks.
+func (l *Link) NoteWait(forBulk bool) {
 	q := &l.queue
-	if !l.up || q.small.free() > 0 || len(q.small.blocks) > 0 {
+	if !l.HasCredit(forBulk) {
+		l.credit.starved = true
+		return
+	}
+	if forBulk || !l.up || l.HasBatch() || q.small.free() > 0 || len(q.small.blocks) > 0 {
 		return
 	}
 	if q.shortages++; q.shortages >= growAfterShortages {
@@ -120,13 +133,22 @@ func (l *Link) Send(slot *Slot, message []byte, confirm bool) {
 	}
 }
 
+// SendData adds to the batch a short message with one Data frame. Post follows at once.
+func (l *Link) SendData(stream uint32, p []byte) {
+	slot := &l.queue.scratch
+	if headersSize+len(p) > min(l.info.MaxInline, len(slot.buf)) {
+		slot = l.queue.small.take()
+	}
+	l.send(slot, append(wire.AppendFrameHeader(slot.buf[:wire.HeaderSize], wire.Data, stream, len(p)), p...), nil, 0)
+}
+
 // SendsProveArrival reports whether the completion of a send confirms it. Where it does
 // not, only a probe does.
 func (l *Link) SendsProveArrival() bool { return l.info.SendsProveArrival() }
 
 // CanSendBulk reports whether Reserve or SendInPlace may be called.
 func (l *Link) CanSendBulk() bool {
-	return l.up && l.HasCredit(l.PeerIsLarge()) && l.queueHasPlace() && l.queue.bulk < maxBulk
+	return l.up && l.HasCredit(true) && l.queueHasPlace() && l.queue.bulk < maxBulk
 }
 
 // HasBulkInFlight reports whether a bulk message is reserved or has yet to complete.
@@ -167,7 +189,7 @@ func (l *Link) SendInPlace(tail Tail, stream uint32) {
 func (l *Link) send(slot *Slot, message []byte, tail *Tail, flags sendFlags) {
 	q := &l.queue
 	l.credit.use()
-	l.putHeader(message, flags&bulk != 0 && l.PeerIsLarge())
+	l.putHeader(message)
 	q.sent++
 	l.batch.Sends = append(l.batch.Sends, fabric.Send{})
 	s := &l.batch.Sends[len(l.batch.Sends)-1] // filled in place, which is twice as fast
@@ -179,11 +201,15 @@ func (l *Link) send(slot *Slot, message []byte, tail *Tail, flags sendFlags) {
 		s.Key, s.Tail, s.TailKey = q.headers.key, tail.Bytes, tail.Key
 	case len(message) <= l.info.MaxInline:
 		s.Key, s.Inline = slot.key, true
-		q.inlined = append(q.inlined, slot)
+		if slot.origin != scratch {
+			q.inlined = append(q.inlined, slot)
+		}
 	default:
 		s.Key, record.slot = slot.key, slot
 		q.unsignalledSlots++
 	}
+	q.sentBytes += uint64(len(message) + len(s.Tail))
+	record.end = q.sentBytes
 	q.inFlight[q.sent%fabric.SendDepth] = record
 	if record.bulk {
 		q.bulk++
@@ -193,23 +219,25 @@ func (l *Link) send(slot *Slot, message []byte, tail *Tail, flags sendFlags) {
 	// says that the kernel has the message.
 	q.unsignalled++
 	borrowed := record.slot != nil && slot.origin != ownBlock
-	s.Signaled = flags != 0 || borrowed || l.info.Soft || q.unsignalled == signalEvery || q.unsignalledSlots == signalSlots
+	s.Signaled = flags != 0 || borrowed || l.info.Soft || q.unsignalled == signalEvery || q.unsignalledSlots == signalSlots || q.sentBytes-q.signalledBytes >= signalBytes
 	if s.Signaled {
-		q.unsignalled, q.unsignalledSlots = 0, 0
+		q.unsignalled, q.unsignalledSlots, q.signalledBytes = 0, 0, q.sentBytes
 	}
 }
 
 // putHeader tells the peer all that the link has to say.
-func (l *Link) putHeader(message []byte, isBulk bool) {
+func (l *Link) putHeader(message []byte) {
 	h := wire.Header{Received: uint32(l.received)}
 	if len(message) > wire.HeaderSize {
 		l.credit.recallsAllowed++
-		if !l.HasCredit(isBulk) {
-			h.Flags |= wire.Starved
+		if l.credit.starved {
+			h.Flags, l.credit.starved = wire.Starved, false
 		}
 	}
 	r := &l.ring
-	l.refill()
+	if r.worthGranting() {
+		l.refill()
+	}
 	if r.recallOwed {
 		h.Flags |= wire.Recall
 		r.recallOwed, r.recalled = false, r.posted.Len()-r.ungranted
@@ -255,16 +283,24 @@ func (l *Link) retire(upTo uint64) {
 		if m.bulk {
 			q.bulk--
 		}
-		*m = sentMessage{}
+		q.retiredBytes, *m = m.end, sentMessage{}
 	}
 }
 
 // Retired returns how many messages the device has finished sending.
 func (l *Link) Retired() uint64 { return l.queue.retired }
 
-// DeviceHas reports whether the device may still read the message with that number.
-func (l *Link) DeviceHas(message uint64) bool {
-	return message > max(l.queue.retired, l.queue.flushed) && !l.Released()
+// AllQueued returns how many bytes the device has yet to send in all.
+func (l *Link) AllQueued() int { return int(l.queue.sentBytes - l.queue.retiredBytes) }
+
+// Queued returns how many bytes the device has yet to send, up to the end of the message
+// with that number. At zero it no longer reads that message.
+func (l *Link) Queued(message uint64) int {
+	q := &l.queue
+	if message <= max(q.retired, q.flushed) || l.Released() {
+		return 0
+	}
+	return int(q.inFlight[message%fabric.SendDepth].end - q.retiredBytes)
 }
 
 func (l *Link) releaseQueue() {

@@ -20,6 +20,7 @@ const (
 	ownBlock   origin = iota // the block that the link has for life
 	cutBlock                 // a borrowed block that is cut into small slots
 	wholeBlock               // a borrowed block that is one large slot
+	scratch                  // a part of the link's own block that is in no list
 )
 
 // Body returns the part of s that holds the body of a message's only frame.

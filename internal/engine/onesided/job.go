@@ -244,11 +244,7 @@ func (m *Memory) finish(j *Job, err error) {
 	j.done, j.err = true, err
 	if j.queued {
 		j.queued = false
-		for range m.jobs.Len() {
-			if other := m.jobs.Pop(); other != j {
-				m.jobs.Push(other)
-			}
-		}
+		m.jobs.DeleteFunc(func(other *Job) bool { return other == j })
 	}
 	for i := 0; j.chunks > 0; i++ {
 		if ch := &m.chunks[i]; ch.job == j {

@@ -8,8 +8,8 @@ import (
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// A Handler is a connection as its poller sees it. Its methods are called with
-// the connection's lock held, and must not wait.
+// A Handler is a trunk as its poller sees it. Its methods are called with
+// the trunk's lock held, and must not wait.
 type Handler interface {
 	// Complete handles completions, oldest first, at about the given time of Member.Now.
 	// It must not keep the slice.
@@ -17,12 +17,9 @@ type Handler interface {
 
 	// Flush posts whatever has come due.
 	Flush()
-
-	// NextBuffer returns the buffer that the next message will arrive in, or nil.
-	NextBuffer() []byte
 }
 
-// MemberConfig describes a connection to its poller.
+// MemberConfig describes a trunk to its poller.
 type MemberConfig struct {
 	Lock    *sync.Mutex
 	Handler Handler
@@ -33,7 +30,7 @@ type MemberConfig struct {
 	Spin time.Duration
 }
 
-// A Member is one connection's place in a poller.
+// A Member is one trunk's place in a poller.
 type Member struct {
 	// These never change.
 	poller  *Poller
@@ -47,14 +44,13 @@ type Member struct {
 	arms atomic.Uint64
 
 	// mu guards these.
-	writes       uint32
-	streak       uint64 // see countStreak
-	polls, parks uint64
+	streak uint64 // see countStreak
+	polls  uint64
 }
 
 var lastID atomic.Uint64
 
-// Join adds a connection. It must call Leave in the end.
+// Join adds a trunk. It must call Leave in the end.
 func (p *Poller) Join(cfg MemberConfig) *Member {
 	m := &Member{poller: p, mu: cfg.Lock, handler: cfg.Handler, depth: cfg.Depth, spin: cfg.Spin, id: lastID.Add(1)}
 	p.members.add(m)
@@ -98,34 +94,29 @@ func (m *Member) Drain() {
 	m.mu.Lock()
 }
 
-// pollsPerTurn is how many calls of Poll a caller makes before others get a turn.
-const pollsPerTurn = 64
-
-// Poll looks at the queue once, unless somebody else is doing so. It is for a
-// caller in a long transfer, who may never have to wait. The lock is held, and may
-// be released meanwhile.
+// Poll looks at the queue once, unless somebody else is doing so. It is for a caller
+// who may never have to wait, and so also gives the rest of the program its turns. The
+// lock is held, and may be released meanwhile.
 func (m *Member) Poll() {
 	p := m.poller
 	if p.opts.Private || !p.pollMu.TryLock() {
 		return
 	}
 	m.polls++
-	turnDue := m.polls%pollsPerTurn == 0
 	m.mu.Unlock()
 	now := p.turns.now()
-	p.pollLocked(look{now: now})
+	turnDue := p.turns.netpollDue(now)
+	if !turnDue { // or else the callers that this wakes could keep Go from its netpoller
+		p.pollLocked(look{now: now})
+	}
 	p.pollMu.Unlock()
 	p.noteCallerPolled()
 	if turnDue {
 		p.turns.yield(now)
+		p.poll(look{now: p.turns.now()})
 	}
 	m.mu.Lock()
 }
-
-// NoteWrite says that the application has written to the connection. If that
-// happens during another caller's spin, that caller was waiting for a goroutine
-// of this process, which the spin may have delayed. The lock is held.
-func (m *Member) NoteWrite() { m.writes++ }
 
 // Stats counts what a poller has done for one member.
 type Stats struct {

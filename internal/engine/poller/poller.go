@@ -1,5 +1,5 @@
-// Package poller takes completions from a queue that many connections share, and
-// hands each to its connection. It is the only place that spins, asks for an
+// Package poller takes completions from a queue that many trunks share, and
+// hands each to its trunk. It is the only place that spins, asks for an
 // interrupt, or puts a caller to sleep.
 //
 // At any moment at least one of these is responsible for the queue:
@@ -30,16 +30,16 @@ const (
 	spinRetries = 200
 )
 
-// The bits of Poller.state, which say who is responsible for the queue.
+// Poller.state is the sum of these, which say who is responsible for the queue.
 const (
 	armed uint32 = 1 << iota
 	loopRunning
-	callerSpinning
+	callerSpinning // once for each such caller
 )
 
 // Options configure a poller.
 type Options struct {
-	// Private says that the queue serves one connection and costs nothing to arm.
+	// Private says that the queue serves one trunk and costs nothing to arm.
 	// It is then always armed, and the background loop never spins on it.
 	Private bool
 
@@ -55,12 +55,9 @@ type Poller struct {
 	members memberTable
 	runLoop func() // p.loop, made once so that starting it allocates nothing
 
-	schedYield func() // a test replaces it
-
 	state atomic.Uint32
 
-	// waiters counts the callers that are asleep or have yet to run after being
-	// woken, and the members that have asked to be watched.
+	// waiters counts the callers that are asleep or have yet to run after being woken.
 	waiters atomic.Int32
 
 	// callerPolled says that a caller has polled since the flag was last cleared,
@@ -74,27 +71,22 @@ type Poller struct {
 	watchdog watchdog
 	turns    turnTaker
 
-	// These belong to the background loop.
-	loopBackoff Backoff
-	contention  contention
+	loopBackoff Backoff // belongs to the background loop
 
 	// pollMu is held from a poll until its completions have been delivered, which
 	// keeps them in order. It is taken before a member's lock, and guards the rest.
-	pollMu      sync.Mutex
-	request     fabric.Poll
-	completions uint64  // how many there have been
-	latest      *Member // got the latest completion
-	repeated    bool    // it got the one before too
-	spinWanted  bool    // more are worth spinning for, as far as that member goes
+	pollMu  sync.Mutex
+	request fabric.Poll
+	latest  *Member // got the latest completion
 }
 
 // Of returns the poller of queue. The first call makes it, with opts.
 func Of(queue fabric.CompletionQueue, opts Options) *Poller {
 	return queue.Consumer(func() fabric.Consumer {
-		p := &Poller{queue: queue, opts: opts, schedYield: schedYield}
+		p := &Poller{queue: queue, opts: opts}
 		size := pollBatch
 		if opts.Private {
-			size /= 4 // there is one of these for each connection
+			size /= 4 // there is one of these for each trunk
 		}
 		p.request.Done = make([]fabric.Completion, 0, size)
 		p.runLoop = p.loop
@@ -112,19 +104,15 @@ type look struct {
 	now time.Duration // a recent reading of the clock
 
 	// These are as in [fabric.Poll].
-	arm      bool
-	retries  int
-	expected []byte
+	arm     bool
+	retries int
 }
 
 // A pollResult says what one poll found.
 type pollResult struct {
 	found bool // there were completions
 	more  bool // the queue may hold more
-	spin  bool // as Poller.spinWanted
-	alone bool // one member got the last two deliveries
-
-	completions uint64 // as Poller.completions
+	spin  bool // the member that got the latest one allows spinning
 }
 
 // poll reads the queue once and delivers what it finds.
@@ -136,24 +124,23 @@ func (p *Poller) poll(l look) pollResult {
 }
 
 func (p *Poller) pollLocked(l look) pollResult {
-	p.request.Arm, p.request.Retries, p.request.Expected = l.arm, l.retries, l.expected
+	p.request.Arm, p.request.Retries = l.arm, l.retries
 	p.queue.Poll(&p.request)
 	done := p.request.Done
-	p.completions += uint64(len(done))
-	r := pollResult{found: len(done) > 0, more: len(done) == cap(done), completions: p.completions}
+	r := pollResult{found: len(done) > 0, more: len(done) == cap(done)}
 	for len(done) > 0 {
 		tag, n := tagOf(done[0].ID), 1
 		for n < len(done) && tagOf(done[n].ID) == tag {
 			n++
 		}
 		if m := p.members.find(tag); m != nil {
-			p.repeated = p.latest == m
-			p.latest, p.spinWanted = m, m.spin >= 0
+			p.latest = m
 			m.deliver(done[:n], l.now)
 		}
 		done = done[n:]
 	}
-	if r.spin, r.alone = p.spinWanted, p.repeated; l.arm && p.latest != nil && !p.opts.Private {
+	r.spin = p.latest != nil && p.latest.spin >= 0
+	if l.arm && p.latest != nil && !p.opts.Private {
 		p.latest.arms.Add(1)
 	}
 	return r

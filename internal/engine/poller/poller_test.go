@@ -57,14 +57,13 @@ func (q *testQueue) Poll(p *fabric.Poll) {
 // A testConn counts its completions.
 type testConn struct {
 	*Member
-	mu      sync.Mutex
-	arrived Cond
-	spins   Backoff
-	got     int
+	mu         sync.Mutex
+	arrived    Cond
+	spins      Backoff
+	got, parks int
 }
 
-func (c *testConn) Flush()             {}
-func (c *testConn) NextBuffer() []byte { return nil }
+func (c *testConn) Flush() {}
 
 func (c *testConn) Complete(done []fabric.Completion, _ time.Duration) {
 	c.got += len(done)
@@ -82,7 +81,9 @@ func (c *testConn) await(n int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.got < n {
-		c.Wait(context.Background(), &c.arrived, &c.spins)
+		if c.Wait(context.Background(), &c.arrived, &c.spins) {
+			c.parks++
+		}
 	}
 }
 
@@ -148,7 +149,7 @@ func TestIdlePollerDoesNothing(t *testing.T) {
 		c := join(0)
 		time.AfterFunc(shortSpin/2, func() { q.push(c.Tag()) })
 		c.await(1)
-		time.Sleep(3 * SlowestTick)
+		time.Sleep(3 * Tick)
 		before := q.polls.Load()
 		if time.Sleep(time.Hour); q.polls.Load() != before || c.poller.watchdog.running.Load() {
 			t.Errorf("it polled %d times, or its timer runs", q.polls.Load()-before)
@@ -165,7 +166,7 @@ func TestLoneCallerPollsForItself(t *testing.T) {
 		c := join(0)
 		var before int32
 		for i := range 100 {
-			if i == 2*sleepsBeforeSpin {
+			if i == 1 {
 				before = q.arms.Load()
 			}
 			time.AfterFunc(5*pollStep/2, func() { q.push(c.Tag()) })
@@ -173,8 +174,25 @@ func TestLoneCallerPollsForItself(t *testing.T) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if parks := c.parks; parks != sleepsBeforeSpin || q.arms.Load() != before {
+		if parks := c.parks; parks != 0 || q.arms.Load() != before {
 			t.Errorf("it slept %d times, and the queue was armed %d times", parks, q.arms.Load()-before)
+		}
+	})
+}
+
+func TestEveryCallerGetsTheSpinThatItHasSet(t *testing.T) {
+	inBubble(t, func(q *testQueue, join func(time.Duration) *testConn) {
+		conns := []*testConn{join(time.Millisecond), join(time.Millisecond), join(time.Millisecond)}
+		var callers sync.WaitGroup
+		for i, c := range conns {
+			time.AfterFunc(time.Duration(i+1)*3*longSpin, func() { q.push(c.Tag()) })
+			callers.Go(func() { c.await(1) })
+		}
+		callers.Wait()
+		for i, c := range conns {
+			if c.parks > 0 {
+				t.Errorf("caller %d has slept", i)
+			}
 		}
 	})
 }

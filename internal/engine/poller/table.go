@@ -9,7 +9,7 @@ import (
 //
 //	generation (24 bits) │ index (24 bits) │ the member's own (16 bits)
 //
-// The first two are the member's tag. Completions can outlive their connection,
+// The first two are the member's tag. Completions can outlive their trunk,
 // whose index is then used again, and the generation tells them apart.
 const (
 	// OwnBits is how many low bits of an ID a member may use as it likes.

@@ -53,12 +53,18 @@ func (t *turnTaker) tookTurn() {
 	t.alone.Store(runtime.GOMAXPROCS(0) == 1) // which follows a container's CPU quota
 }
 
+// netpollDue reports whether it is time for Go to look at the program's sockets.
+func (t *turnTaker) netpollDue(now time.Duration) bool {
+	since := now - time.Duration(t.lastTurn.Load())
+	return t.override == nil && (since > netpollEvery || since > netpollEveryAlone && t.alone.Load())
+}
+
 // yield lets the runnable goroutines run, and now and then the netpoller too.
 func (t *turnTaker) yield(now time.Duration) {
-	switch since := now - time.Duration(t.lastTurn.Load()); {
+	switch {
 	case t.override != nil:
 		t.override()
-	case since > netpollEvery, since > netpollEveryAlone && t.alone.Load():
+	case t.netpollDue(now):
 		t.netpoll.take()
 		t.tookTurn()
 	default:

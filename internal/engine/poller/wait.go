@@ -7,10 +7,6 @@ import (
 	"sync/atomic"
 )
 
-// sleepsBeforeSpin is how many of a new connection's waits go without a spin. They
-// are long, because the peer is still setting up its end.
-const sleepsBeforeSpin = 2
-
 // A Cond is something that a member's callers wait for. It is like a [sync.Cond],
 // but the queue is polled for as long as anyone waits. The member's lock guards
 // it. The zero value is ready, and may pass to another member while nobody waits.
@@ -33,9 +29,6 @@ func (c *Cond) Wake() {
 	}
 }
 
-// HasSpinner reports whether a caller waits for c without sleeping.
-func (c *Cond) HasSpinner() bool { return c.spinners > 0 }
-
 func (c *Cond) wakeWaiters() {
 	if c.spinners > 0 {
 		c.signals.Add(1)
@@ -56,15 +49,19 @@ func (c *Cond) wakeWaiters() {
 // b is the record of spins for this kind of wait. If it is nil, the caller does
 // not poll for itself.
 func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
-	p, wakes := m.poller, c.wakes
-	if m.handler.Flush(); c.wakes != wakes {
-		return false
-	}
+	wakes := c.wakes
+	m.handler.Flush()
+	return c.wakes == wakes && m.WaitFlushed(ctx, c, b)
+}
+
+// WaitFlushed is Wait for a caller who knows that the handler has nothing to flush.
+func (m *Member) WaitFlushed(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
+	p, wakes, done := m.poller, c.wakes, ctx.Done()
 	if p.opts.Private {
-		m.countStreak()
+		m.countStreak(c)
 	}
-	if b != nil && m.startSpin(b) {
-		if m.spinOn(c, b, ctx.Done()) {
+	if b != nil && (m.spin > 0 || p.waiters.Load() == 0) && m.startSpin(b) {
+		if m.spinOn(c, b, done) {
 			return false
 		}
 	} else {
@@ -72,29 +69,36 @@ func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
 	}
 	if slept = c.wakes == wakes; slept {
 		p.attend()
-		m.sleep(ctx, c)
+		if done == nil {
+			m.sleepUntilWoken(c)
+		} else {
+			m.sleepUntilDone(ctx, c)
+		}
 	}
 	p.waiters.Add(-1)
 	return slept
 }
 
 // startSpin reports whether the caller should poll for itself, and if so makes it
-// the queue's spinning caller. That saves two changes of goroutine for each
+// a spinning caller. That saves two changes of goroutine for each
 // message. With other waiters the background loop does better, because it lets
-// those that it wakes run at once. The loop also does better on a contended core,
-// because it yields the core between polls.
+// those that it wakes run at once. But a caller that has set its spin
+// always gets it.
 func (m *Member) startSpin(b *Backoff) bool {
 	p := m.poller
-	lone := p.waiters.Load() == 0 && (!p.opts.Private || m.streak > 1) && !p.contention.high()
-	wanted := m.spin > 0 || m.spin == 0 && lone && m.parks >= sleepsBeforeSpin && b.try()
-	return wanted && p.state.Or(callerSpinning)&callerSpinning == 0
+	lone := p.state.Load() < callerSpinning && (!p.opts.Private || m.streak > 1)
+	wanted := m.spin > 0 || m.spin == 0 && lone && b.try()
+	if wanted {
+		p.state.Add(callerSpinning)
+	}
+	return wanted
 }
 
 // spinOn polls until c is woken, and reports whether it was. If not, it has added
 // the caller to the waiters.
 func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool) {
-	p, signals, writes := m.poller, c.signals.Load(), m.writes
-	l := look{retries: spinRetries, expected: m.handler.NextBuffer()}
+	p, signals := m.poller, c.signals.Load()
+	l := look{retries: spinRetries}
 	limit := cmp.Or(m.spin, b.limit())
 	c.spinners++
 	m.mu.Unlock()
@@ -102,7 +106,7 @@ func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool
 	polls, found := uint64(0), false
 	start := p.turns.now()
 	for now := start; now-start < limit; now = p.turns.now() {
-		if m.spin > 0 && (now-start > shortSpin || p.waiters.Load() > 0) {
+		if m.spin > 0 && (now-start > shortSpin || p.waiters.Load() > 0 || p.state.Load() >= 2*callerSpinning) {
 			p.turns.yield(now)
 		} else {
 			p.turns.yieldIfDue(now)
@@ -127,7 +131,7 @@ func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool
 	m.mu.Lock()
 	c.spinners--
 	m.polls += polls
-	b.record(woken && found && m.writes == writes)
+	b.record(woken && found)
 	return woken
 }
 
@@ -146,35 +150,25 @@ func isClosed(ch <-chan struct{}) bool {
 	}
 }
 
-// sleep parks the caller until c is woken or ctx is done.
-func (m *Member) sleep(ctx context.Context, c *Cond) {
-	m.parks++
-	if ctx.Done() == nil {
-		m.sleepUntilWoken(c)
-	} else {
-		m.sleepUntilDone(ctx, c)
-	}
-}
-
 // takeSeat reports whether the caller may sleep in the netpollSeat.
-func (m *Member) takeSeat() bool {
+func (m *Member) takeSeat(c *Cond) bool {
 	p := m.poller
-	if p.seat == nil || p.state.Load() != armed {
+	if p.seat == nil {
 		return false
 	}
 	if !p.opts.Private { // for which Wait has done it
-		m.countStreak()
+		m.countStreak(c)
 	}
 	return m.streak > 0 && p.seat.take(m.id)
 }
 
-// lastWaiter is the id of the member that last called countStreak.
-var lastWaiter atomic.Uint64
+// lastWaiter is what countStreak was last called with.
+var lastWaiter atomic.Pointer[Cond]
 
-// countStreak counts how often m has waited with no other member of the process
-// waiting in between. A streak shows that m is the only one in use.
-func (m *Member) countStreak() {
-	if lastWaiter.Swap(m.id) == m.id {
+// countStreak counts the waits for c that had no other wait of the process between
+// them. A streak shows that only one stream is in use.
+func (m *Member) countStreak(c *Cond) {
+	if lastWaiter.Swap(c) == c {
 		m.streak++
 	} else {
 		m.streak = 0
@@ -182,7 +176,7 @@ func (m *Member) countStreak() {
 }
 
 func (m *Member) sleepUntilWoken(c *Cond) {
-	if p := m.poller; m.takeSeat() {
+	if p := m.poller; p.state.Load() == armed && m.takeSeat(c) {
 		c.seated = p
 		m.mu.Unlock()
 		p.seat.sleep()

@@ -59,6 +59,9 @@ func (s *Stream) Offer(p []byte) {
 func (s *Stream) Withdraw() int {
 	n := len(s.offered)
 	s.offered = nil
+	if n > 0 {
+		s.trunk.served--
+	}
 	return n
 }
 
@@ -158,7 +161,10 @@ func (s *Stream) store(bytes []byte) {
 		s.consume(uint64(len(bytes)))
 		return
 	}
-	if s.first == nil {
+	if s.first == nil && cap(s.offered) > 0 {
+		if len(s.offered) == 0 {
+			s.trunk.served++
+		}
 		var n int
 		s.offered, n = appendWithin(s.offered, bytes)
 		bytes = bytes[n:]

@@ -14,11 +14,11 @@ import (
 
 // Complete handles a work request that has succeeded. An error is the peer's fault, and
 // is fatal to the trunk.
-func (t *Trunk) Complete(done *fabric.Completion, now time.Duration) (err error) {
+func (t *Trunk) Complete(done *fabric.Completion, now time.Duration) error {
 	t.lastHeard = now
 	switch link.KindOf(done.ID) {
 	case link.KindReceive:
-		err = t.receive(done.Len, now)
+		return t.receive(done.Len, now)
 	case link.KindMessage:
 		t.link.MessageSent(done.ID)
 		t.NotifyLeaving()
@@ -32,7 +32,7 @@ func (t *Trunk) Complete(done *fabric.Completion, now time.Duration) (err error)
 		}
 	}
 	t.noteConfirmed(now)
-	return err
+	return nil
 }
 
 // LastHeard is when the device last reported a success.
@@ -55,14 +55,14 @@ func (t *Trunk) noteConfirmed(now time.Duration) {
 		t.progressAt = now
 	}
 	t.confirmed = confirmed
-	t.settle()
+	if t.awaited.Len() > 0 {
+		t.settle()
+	}
 }
 
 // receive handles a message of n bytes.
 func (t *Trunk) receive(n int, now time.Duration) error {
-	idle := t.link.PeriodEnd() == 0
 	frames, err := t.link.Receive(n, now)
-	t.timersChanged = t.timersChanged || idle && t.link.PeriodEnd() != 0
 	t.noteConfirmed(now) // first, since the peer counts a stream as ended once it has its Close
 	for err == nil && len(frames) > 0 {
 		var f wire.Frame
@@ -74,7 +74,7 @@ func (t *Trunk) receive(n int, now time.Duration) error {
 			err = t.receiveControl(s, &f)
 			continue
 		}
-		if err = s.checkData(len(f.Body)); err != nil {
+		if err = s.admit(uint64(len(f.Body))); err != nil {
 			break
 		}
 		if len(frames) == 0 && len(f.Body) > link.SmallSlot && !s.readClosed {
@@ -85,14 +85,6 @@ func (t *Trunk) receive(n int, now time.Duration) error {
 	}
 	t.link.Recycle()
 	return err
-}
-
-func (s *Stream) checkData(n int) error {
-	s.stats.FramesReceived++
-	if s.opening != established || s.peerEnding != NotEnding {
-		return errors.New("bytes before the start of their stream, or after its end")
-	}
-	return s.admit(uint64(n))
 }
 
 // receiveControl handles any frame but the Data of a live stream. s is nil unless the

@@ -5,6 +5,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 // This file decides what is sent next.
@@ -20,17 +21,22 @@ func (t *Trunk) Flush() error {
 		if !t.link.HasBatch() {
 			return nil
 		}
-		shortOfSlots := !t.link.CanSend()
+		shortOfSlots := !t.link.CanSend() // which posting may free
 		done, err := t.link.Post()
-		for i := range done {
-			_ = t.Complete(&done[i], t.lastHeard) // only an arrival can be at fault
-		}
+		t.completePosted(done)
 		if err != nil || len(done) == 0 && !shortOfSlots {
 			return err
 		}
 	}
 	t.sweepSoon() // after which the owner flushes again
 	return nil
+}
+
+// completePosted handles the requests that have completed while they were posted.
+func (t *Trunk) completePosted(done []fabric.Completion) {
+	for i := range done {
+		_ = t.Complete(&done[i], t.lastHeard) // only an arrival can be at fault
+	}
 }
 
 // compose fills the link's batch. Frames that open, close and grant go first. Bulk has the
@@ -93,10 +99,7 @@ func (m *outgoing) free() int { return cap(m.bytes) - len(m.bytes) }
 // link could take one. Writes share a message only if they have had to wait anyway.
 func (t *Trunk) sendShort() bool {
 	if !t.link.CanSend() {
-		if t.link.HasCredit(false) && !t.link.HasBatch() {
-			t.link.NoteShortage()
-			t.timersChanged = true
-		}
+		t.link.NoteWait(false)
 		return false
 	}
 	size := t.control.Len() * wire.FrameHeaderSize
@@ -222,6 +225,7 @@ func (t *Trunk) serveBulk() bool {
 	switch {
 	case n == 0 || !w.InPlace && !l.PeerIsLarge(): // things have changed since it was placed
 	case !l.CanSendBulk() || s.opening != established:
+		l.NoteWait(true)
 		return false
 	case w.InPlace:
 		l.SendInPlace(link.Tail{Bytes: w.Bytes[:n], Key: w.Key}, s.id)

@@ -2,6 +2,7 @@ package trunk
 
 import (
 	"math"
+	"slices"
 
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 )
@@ -209,8 +210,22 @@ func (t *Trunk) remove(s *Stream, why Outcome) {
 	t.timersChanged = t.timersChanged || len(t.streams) == 0
 	s.outcome = why
 	s.stopWriting()
+	t.forgetEnded()
 	s.Owner.Notify(Ended)
 }
+
+// forgetEnded takes streams that have ended out of the queues, once they are the greater
+// part. Otherwise a peer that grants no slots could make the queues grow without end.
+func (t *Trunk) forgetEnded() {
+	if t.control.Len()+t.awaited.Len()+len(t.watchers) < 4*len(t.streams)+64 {
+		return
+	}
+	t.control.DeleteFunc((*Stream).hasEnded)
+	t.awaited.DeleteFunc(func(a awaited) bool { return a.stream.hasEnded() })
+	t.watchers = slices.DeleteFunc(t.watchers, (*Stream).hasEnded)
+}
+
+func (s *Stream) hasEnded() bool { return s.outcome != Live }
 
 // An awaited is a message whose confirmation lets a stream get on with closing.
 type awaited struct {

@@ -73,6 +73,7 @@ type Trunk struct {
 
 	out        outflow
 	in         inflow
+	served     int           // readers that have got bytes by Offer, and have yet to call Withdraw
 	held       []*Piece      // bytes that lie in slots of the ring
 	sweepAt    time.Duration // when they are next looked at
 	lastFramed uint64        // the last message that had frames
@@ -82,6 +83,7 @@ type Trunk struct {
 
 	// timersChanged says that something may have come due sooner than the owner knows.
 	timersChanged bool
+	periodEnd     time.Duration // the link's, as the owner knows it
 }
 
 // New returns a trunk without streams.
@@ -153,7 +155,7 @@ func (t *Trunk) Fail(cause error) {
 func (t *Trunk) NotifyLeaving() {
 	for s := t.leaving.first; s != nil; {
 		next := s.next
-		if !t.link.DeviceHas(s.lastMessage) {
+		if t.link.Queued(s.lastMessage) <= s.mayQueue {
 			s.leaveList()
 			s.Owner.Notify(Writable)
 		}
@@ -163,8 +165,9 @@ func (t *Trunk) NotifyLeaving() {
 
 // TimersChanged reports whether a timeout may have come nearer since the last call.
 func (t *Trunk) TimersChanged() bool {
-	changed := t.timersChanged
-	t.timersChanged = false
+	periodEnd := t.link.PeriodEnd()
+	changed := t.timersChanged || periodEnd != t.periodEnd
+	t.timersChanged, t.periodEnd = false, periodEnd
 	return changed
 }
 

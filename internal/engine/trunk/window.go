@@ -1,6 +1,7 @@
 package trunk
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
@@ -79,7 +80,10 @@ func (s *Stream) admit(n uint64) error {
 	t := s.trunk
 	s.received += n
 	t.in.received += n
+	s.stats.FramesReceived++
 	switch {
+	case s.opening != established || s.peerEnding != NotEnding:
+		return errors.New("bytes before the start of their stream, or after its end")
 	case s.received > s.receiveLimit:
 		return fmt.Errorf("bytes beyond the stream's limit of %d", s.receiveLimit)
 	case t.in.received > t.in.limit && s.received > s.toldConsumed+reserveOf(uint64(t.cfg.Window)):

@@ -2,7 +2,6 @@ package trunk
 
 import (
 	"github.com/rdmanet/rdmanet/internal/engine/link"
-	"github.com/rdmanet/rdmanet/internal/engine/wire"
 )
 
 // A stream has no send buffer. A write that cannot leave at once waits in one of the
@@ -26,6 +25,7 @@ type sender struct {
 	write       Write
 	turn        *link.Slot // that the writer is to fill, under a reservation of the link's
 	lastMessage uint64     // that had bytes of the stream
+	mayQueue    int        // as AwaitDevice was last given it
 
 	sendLimit    uint64 // on the total of bytes
 	peerConsumed uint64 // as its last Window said
@@ -54,12 +54,32 @@ func (s *Stream) ShortLimit() int {
 	return int(min(uint64(t.link.MaxShortBody()), s.allowance()))
 }
 
-// WriteShort sends p, which is not empty, as a message of its own.
-func (s *Stream) WriteShort(p []byte) {
+// WriteShort posts p, which is not empty, as a message of its own. It needs no Flush, and
+// an error is as for that.
+func (s *Stream) WriteShort(p []byte) error {
 	t := s.trunk
-	slot, message := t.link.Begin(0)
-	t.link.Send(slot, wire.AppendFrame(message, wire.Data, s.id, p), false)
+	t.link.SendData(s.id, p)
 	s.countSent(len(p), t.link.Sent())
+	done, err := t.link.Post()
+	if len(done) > 0 && err == nil {
+		t.completePosted(done)
+		return t.Flush()
+	}
+	return err
+}
+
+// Only a poll frees the send queue and brings credit, and the poller's next turn comes
+// after all the readers that it has woken. If their writes waited for that, the peer would
+// idle. But a poll wakes more readers, and Go puts those beyond 256 on a queue that it seldom
+// looks at. So a writer polls if few readers have yet to run, or else once for many writes.
+const (
+	fewReaders = 64
+	manyWrites = 128
+)
+
+// WriterShouldPoll reports whether a write that is about to begin should first look for completions.
+func (t *Trunk) WriterShouldPoll() bool {
+	return t.link.QueueIsFull() && t.link.HasCredit(false) && t.served < fewReaders || t.short.len%manyWrites == manyWrites-1
 }
 
 // countSent counts a frame of n bytes in the message with that number.
@@ -128,15 +148,15 @@ func (s *Stream) EndWrite() Write {
 	return w
 }
 
-// AwaitDevice reports whether the device has yet to finish sending the stream's bytes. If
-// so, the owner hears when it has. No write may be under way.
-func (s *Stream) AwaitDevice() bool {
-	t := s.trunk
-	has := t.link.DeviceHas(s.lastMessage)
-	if has {
-		t.leaving.push(s)
+// AwaitDevice reports whether the device has more than most bytes to send before it is done
+// with the stream's. If so, the owner hears when that changes. No write may be under way.
+func (s *Stream) AwaitDevice(most int) bool {
+	behind := s.trunk.link.Queued(s.lastMessage) > most
+	if behind {
+		s.mayQueue = most
+		s.trunk.leaving.push(s)
 	}
-	return has
+	return behind
 }
 
 // BytesLeft reports whether the device has sent all that was written, without a failure.

@@ -16,7 +16,7 @@ type Flags uint8
 
 // The flags.
 const (
-	Starved Flags = 1 << iota // the sender has no slot for another message like this one
+	Starved Flags = 1 << iota // the sender has had to wait for a slot
 	Recall                    // use up all slots that were granted before this message
 
 	allFlags = Starved | Recall

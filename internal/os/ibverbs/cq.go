@@ -135,7 +135,7 @@ func (s *CQSet) Poll(p *fabric.Poll) {
 		s.first = 0
 	}
 	out := C.rn_poll(address(unsafe.SliceData(s.polled)), C.int(len(s.polled)), C.int(s.first),
-		address(unsafe.SliceData(p.Done)), C.int(cap(p.Done)), C.int(p.Retries), address(unsafe.SliceData(p.Expected)))
+		address(unsafe.SliceData(p.Done)), C.int(cap(p.Done)), C.int(p.Retries))
 	if out.failed != 0 {
 		s.reportFailures()
 	}

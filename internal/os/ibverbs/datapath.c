@@ -115,7 +115,7 @@ static void drain(struct rn_cq *q, struct rn_completion *done, int room, struct 
 
 int rn_arm(struct rn_ibv_cq *cq) { return cq->context->req_notify_cq(cq, 0); }
 
-struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done, int room, int retries, uintptr_t expected) {
+struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done, int room, int retries) {
 	struct rn_cq *cqs = (struct rn_cq *)cqs_address;
 	struct rn_polled out = {0};
 
@@ -133,11 +133,6 @@ struct rn_polled rn_poll(uintptr_t cqs_address, int n, int first, uintptr_t done
 			drain(&cqs[i < n ? i : i - n], (struct rn_completion *)done, room, &out);
 		if (out.done > 0 || n == 0 || (retries -= n) < 0)
 			return out;
-		// A message lands before its completion does, so the two cache misses can overlap.
-		if (expected) {
-			__builtin_prefetch((const char *)expected);
-			__builtin_prefetch((const char *)expected + 64);
-		}
 	}
 }
 

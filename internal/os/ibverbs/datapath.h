@@ -72,7 +72,7 @@ struct rn_polled {
 // all, beginning with number first, into done, which has room for that many of
 // struct rn_completion. While it finds nothing, it reads them again, up to
 // retries times.
-struct rn_polled rn_poll(uintptr_t cqs, int n, int first, uintptr_t done, int room, int retries, uintptr_t expected);
+struct rn_polled rn_poll(uintptr_t cqs, int n, int first, uintptr_t done, int room, int retries);
 
 // rn_arm is ibv_req_notify_cq, which the library has only as an inline function.
 int rn_arm(struct rn_ibv_cq *cq);

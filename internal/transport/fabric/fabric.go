@@ -184,6 +184,7 @@ type Info struct {
 
 	Device string // empty without one
 	Rate   int64  // of the link, in bits per second; zero if unknown
+	Kernel bool   // the kernel plays the device, as with rxe and siw, so Rate says little
 
 	MaxInline int // largest Send or Write that may be Inline
 
@@ -204,6 +205,19 @@ type Info struct {
 // SendsProveArrival reports whether a send completes only when the peer's device has
 // it. That holds on InfiniBand and RoCE, but on no kind of iWARP.
 func (i *Info) SendsProveArrival() bool { return !i.Soft && !i.ReadsNeedRemoteWrite }
+
+// SentAtExit returns how many posted bytes the device can be counted on to send if the
+// process ends. Linux destroys a queue pair without waiting for it, but ending a process
+// takes longer than the 100 µs that this allows a card.
+func (i *Info) SentAtExit() int {
+	switch {
+	case i.Soft:
+		return 0
+	case i.Kernel:
+		return 8 << 10
+	}
+	return max(SlotSize, int(i.Rate/8/10_000))
+}
 
 // A ProbeTarget is one byte of memory that the peer's probes should read. If Key
 // is zero, they read nothing.

@@ -29,10 +29,6 @@ type Poll struct {
 	// before it returns. It ignores this if each look is a system call.
 	Retries int
 
-	// Expected is the buffer that the next message will probably arrive in, or nil.
-	// The transport may prefetch its start while it waits, and does not read it.
-	Expected []byte
-
 	// Done is cut to zero length and filled with completions, up to its
 	// capacity. If it comes back short of that, the queue has been emptied.
 	Done []Completion

@@ -40,6 +40,7 @@ func (e *endpoint) open(d *device, raw ibverbs.ID, opts fabric.Options) error {
 		return err
 	}
 	e.info.Device = d.Name()
+	e.info.Kernel = d.Limits.Driver == ibverbs.RXE || d.Limits.Driver == ibverbs.SIW
 	e.info.MaxInline = e.qp.MaxInline
 	e.info.ReadDepth = max(1, min(d.Limits.ReadDepth, fabric.MaxReadDepth))
 	e.info.Atomics = d.Limits.Atomics
@@ -59,6 +60,7 @@ func (e *endpoint) build(raw ibverbs.ID, opts fabric.Options) (err error) {
 		}
 		e.domain = own
 	}
+	e.domain.rings.Prepare() // both this and making the queue pair wait for a card's firmware
 	if d.Limits.Driver == ibverbs.SIW {
 		// When siw is busy, it answers an empty read with the buffer of whatever
 		// it sent last, which ends the connection.

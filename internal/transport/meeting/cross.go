@@ -66,5 +66,4 @@ func (w *readWaiter) Complete(done []fabric.Completion, _ time.Duration) {
 	w.changed.Wake()
 }
 
-func (w *readWaiter) Flush()             {}
-func (w *readWaiter) NextBuffer() []byte { return nil }
+func (w *readWaiter) Flush() {}
