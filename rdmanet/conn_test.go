@@ -219,8 +219,11 @@ func TestWritesNeedNoFlush(t *testing.T) {
 func TestEachDirectionHoldsUnreadBytes(t *testing.T) {
 	onOurs(t, func(t *testing.T, tr transport) {
 		a, b := tr.pair(t)
-		data := pattern(256 << 10)
-		for _, size := range []int{len(data), 7} {
+		data, small := pattern(256<<10), 7
+		if inLab && !soak {
+			small = 199 // each write is a message, which takes long in an emulated guest
+		}
+		for _, size := range []int{len(data), small} {
 			// Reading a part each time moves the byte limit through all its phases.
 			for _, part := range []int{200 << 10, 60 << 10, 1} {
 				for _, c := range []net.Conn{a, b} {

@@ -19,9 +19,6 @@ import (
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
-// inLab says that the host is a throwaway guest, which these tests may break.
-var inLab = os.Getenv("RDMANET_TEST_LAB") != ""
-
 func needLab(t *testing.T) {
 	if !inLab {
 		t.Skip("this test breaks its host; scripts/test runs it in a lab guest")
@@ -52,8 +49,9 @@ func TestLabDeviceRemoval(t *testing.T) {
 		waits["accept"] = start(t, func() error { _, err := ln.Accept(); return err })
 	}
 
-	// These bytes are lost on the way, and so Close must not return nil.
-	c, _ := rdma.pair(t)
+	// Close must not return nil if these bytes are lost on the way. Whether they are depends
+	// on the driver: rxe may hand its own host's packets over without the network.
+	c, peer := rdma.pair(t)
 	shell(t, "for link in lo eth0; do tc qdisc add dev $link root netem loss 100%; done")
 	write(t, c, pattern(4000))
 	letBlock()
@@ -63,9 +61,12 @@ func TestLabDeviceRemoval(t *testing.T) {
 	for op, wait := range waits {
 		wantOpError(t, wait(), op, syscall.ENODEV)
 	}
-	err := c.Close()
-	wantErr(t, err, engine.ErrUnconfirmed)
-	wantOpError(t, err, "close", syscall.ENODEV)
+	arrived, err := io.ReadAll(peer)
+	wantOpError(t, err, "read", syscall.ENODEV)
+	if err = c.Close(); len(arrived) < 4000 {
+		wantErr(t, err, engine.ErrUnconfirmed)
+		wantOpError(t, err, "close", syscall.ENODEV)
+	}
 	_, err = rdmanet.Dial(rdmaNetwork, ln.Addr().String())
 	wantErr(t, err, rdmanet.ErrUnavailable)
 
@@ -126,8 +127,9 @@ func TestLabUsualMemlockLimit(t *testing.T) {
 		}()
 	}
 	var conns []net.Conn
-	c, err := rdmanet.Dial(rdmaNetwork, ln.Addr().String())
-	for ; err == nil; c, err = rdmanet.Dial(rdmaNetwork, ln.Addr().String()) {
+	unshared := rdmanet.Dialer{Config: rdmanet.Config{DisableSharing: true}}
+	c, err := unshared.Dial(rdmaNetwork, ln.Addr().String())
+	for ; err == nil; c, err = unshared.Dial(rdmaNetwork, ln.Addr().String()) {
 		conns = append(conns, c)
 	}
 	t.Logf("%d connection ends, and then: %v", 2*(3+len(conns)), err)
@@ -138,7 +140,7 @@ func TestLabUsualMemlockLimit(t *testing.T) {
 	for _, c := range conns[1:10] {
 		must(t, c.Close())
 	}
-	eventually(t, func() error { c, err = rdmanet.Dial(rdmaNetwork, ln.Addr().String()); return err })
+	eventually(t, func() error { c, err = unshared.Dial(rdmaNetwork, ln.Addr().String()); return err })
 	get(c)
 	must(t, ln.Close())
 	wantErr(t, served(), net.ErrClosed)

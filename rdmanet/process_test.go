@@ -19,6 +19,9 @@ import (
 // roleVariable makes the test binary play a peer, which dials its first argument.
 const roleVariable = "RDMANET_TEST_ROLE"
 
+// inLab says that the host is a throwaway guest, which tests may break.
+var inLab = os.Getenv("RDMANET_TEST_LAB") != ""
+
 // soak is set for the slow cases, and for the full counts of the others.
 var soak = os.Getenv("RDMANET_TEST_SOAK") != ""
 
