@@ -117,10 +117,10 @@ func (c *Conn) awaitDelivery() {
 		c.wait(context.Background(), &c.writes, &r.writeSpins)
 	}
 	delete(r.closers, c)
-	switch outcome, _ := c.stream.Outcome(); {
-	case outcome == trunk.Delivered:
+	switch outcome, _ := c.stream.Outcome(); outcome {
+	case trunk.Delivered:
 		silentHosts.forget(host)
-	case outcome == trunk.Live:
+	case trunk.Live:
 		if !cl.hostSilent {
 			silentHosts.add(host)
 		}
