@@ -111,8 +111,9 @@ func (m *Member) Poll() {
 	}
 	p.pollMu.Unlock()
 	p.noteCallerPolled()
-	if turnDue {
+	if turnDue && !p.callerYields.Swap(true) {
 		p.turns.yield(now)
+		p.callerYields.Store(false)
 		p.poll(look{now: p.turns.now()})
 	}
 	m.mu.Lock()

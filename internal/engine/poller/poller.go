@@ -64,6 +64,10 @@ type Poller struct {
 	// and is likely to do so again.
 	callerPolled atomic.Bool
 
+	// callerYields says that a call of Member.Poll waits for Go's netpoller. Others do not
+	// join it, since each would need a turn of its own, and a long line of them would starve.
+	callerYields atomic.Bool
+
 	// arming says that the loop is in the poll after which it sleeps.
 	arming atomic.Bool
 

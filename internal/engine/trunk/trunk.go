@@ -73,7 +73,7 @@ type Trunk struct {
 
 	out        outflow
 	in         inflow
-	served     int           // readers that have got bytes by Offer, and have yet to call Withdraw
+	served     int           // readers and writers whose wait is over, and who have yet to call Withdraw or EndWrite
 	held       []*Piece      // bytes that lie in slots of the ring
 	sweepAt    time.Duration // when they are next looked at
 	lastFramed uint64        // the last message that had frames

@@ -30,6 +30,7 @@ type sender struct {
 	sendLimit    uint64 // on the total of bytes
 	peerConsumed uint64 // as its last Window said
 	blocked      blockedState
+	writeServed  bool // the trunk counts the writer as served, until EndWrite
 }
 
 type blockedState uint8
@@ -71,15 +72,16 @@ func (s *Stream) WriteShort(p []byte) error {
 // Only a poll frees the send queue and brings credit, and the poller's next turn comes
 // after all the readers that it has woken. If their writes waited for that, the peer would
 // idle. But a poll wakes more readers, and Go puts those beyond 256 on a queue that it seldom
-// looks at. So a writer polls if few readers have yet to run, or else once for many writes.
+// looks at, where they would starve. So a writer polls if few callers have yet to run, or else
+// once for many writes that wait.
 const (
-	fewReaders = 64
+	fewCallers = 64
 	manyWrites = 128
 )
 
 // WriterShouldPoll reports whether a write that is about to begin should first look for completions.
 func (t *Trunk) WriterShouldPoll() bool {
-	return t.link.QueueIsFull() && t.link.HasCredit(false) && t.served < fewReaders || t.short.len%manyWrites == manyWrites-1
+	return t.link.QueueIsFull() && t.link.HasCredit(false) && t.served < fewCallers || t.short.len%manyWrites == manyWrites-1
 }
 
 // countSent counts a frame of n bytes in the message with that number.
@@ -145,6 +147,10 @@ func (s *Stream) EndWrite() Write {
 		s.EndTurn(0)
 	}
 	s.leaveList()
+	if s.writeServed {
+		s.writeServed = false
+		s.trunk.served--
+	}
 	return w
 }
 
@@ -203,6 +209,10 @@ func (t *Trunk) place(s *Stream) {
 	s.leaveList()
 	switch w := &s.write; {
 	case len(w.Bytes) == 0 || !s.CanWrite():
+		if !s.writeServed {
+			s.writeServed = true
+			t.served++
+		}
 		s.Owner.Notify(Writable)
 	case s.allowance() == 0:
 		s.noteNoAllowance()
