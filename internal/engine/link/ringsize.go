@@ -134,7 +134,7 @@ func (l *Link) EndPeriod(now time.Duration) {
 	r, z := &l.ring, &l.ring.size
 	z.periodEnd = now + Period
 	l.queue.shortages = 0
-	l.queue.small.shrink(l.large.pool)
+	l.queue.small.shrinkIfUnneeded(l.large.pool)
 	if z.shape != wide {
 		r.small.shrink(l.large.pool)
 	}

@@ -52,6 +52,7 @@ type smallSlots struct {
 	size, ownCount int
 	own, borrowed  slotStack
 	blocks         [][]byte // that the borrowed slots lie in
+	needed         bool     // they have been borrowed or taken since shrinkIfUnneeded
 }
 
 func newSmallSlots(block []byte, key uint32, n, size int) smallSlots {
@@ -68,6 +69,7 @@ func (p *smallSlots) take() *Slot {
 	if len(p.own) > 0 {
 		return p.own.pop()
 	}
+	p.needed = true
 	return p.borrowed.pop()
 }
 
@@ -82,7 +84,7 @@ func (p *smallSlots) put(s *Slot) {
 // grow adds a block's worth of slots, if the pool has a block just now.
 func (p *smallSlots) grow(pool fabric.Pool) {
 	if block, key := pool.TryGet(); block != nil {
-		p.blocks = append(p.blocks, block)
+		p.blocks, p.needed = append(p.blocks, block), true
 		p.borrowed.cut(block, key, cutBlock, slotsPerBlock, p.size)
 	}
 }
@@ -96,6 +98,14 @@ func (p *smallSlots) shrink(pool fabric.Pool) {
 		pool.Put(block)
 	}
 	p.blocks, p.borrowed = nil, nil
+}
+
+// shrinkIfUnneeded is shrink, unless the link's own slots have run out since the last call.
+func (p *smallSlots) shrinkIfUnneeded(pool fabric.Pool) {
+	if !p.needed {
+		p.shrink(pool)
+	}
+	p.needed = false
 }
 
 // largeSlots borrows large slots from a pool that many links share.
