@@ -10,7 +10,7 @@ func (p *Poller) loop() {
 // pollWhileBusy polls for as long as completions keep coming and spinning for them
 // pays. It reports whether it has left the queue to a caller, which ends the loop.
 func (p *Poller) pollWhileBusy() (handedOver bool) {
-	if p.opts.Private || !p.callerIsPolling() && !p.loopBackoff.try() {
+	if !p.maySpin() || !p.callerIsPolling() && !p.loopBackoff.try() {
 		return false
 	}
 	idleSince := p.turns.restart()
@@ -27,7 +27,7 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 			p.loopBackoff.record(false)
 			return false
 		}
-		if !r.spin && !r.more {
+		if !r.spin && !r.more || !p.maySpin() {
 			return false
 		}
 		p.turns.yield(now)

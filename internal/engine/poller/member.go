@@ -43,9 +43,7 @@ type Member struct {
 
 	arms atomic.Uint64
 
-	// mu guards these.
-	streak uint64 // see countStreak
-	polls  uint64
+	polls uint64 // mu guards it
 }
 
 var lastID atomic.Uint64

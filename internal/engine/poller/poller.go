@@ -68,6 +68,9 @@ type Poller struct {
 	// join it, since each would need a turn of its own, and a long line of them would starve.
 	callerYields atomic.Bool
 
+	// onlyBusy says that no other private queue was ready between this one's last two calls of Ready.
+	onlyBusy atomic.Bool
+
 	// arming says that the loop is in the poll after which it sleeps.
 	arming atomic.Bool
 
@@ -164,11 +167,21 @@ func (p *Poller) drain() {
 
 // Ready implements [fabric.Consumer].
 func (p *Poller) Ready() {
+	if p.opts.Private {
+		p.onlyBusy.Store(lastReady.Swap(p) == p)
+	}
 	p.state.And(^armed)
 	if p.state.CompareAndSwap(0, loopRunning) {
 		p.loop()
 	}
 }
+
+// lastReady is the poller of the private queue that was last ready.
+var lastReady atomic.Pointer[Poller]
+
+// maySpin reports whether the queue is worth a processor. There can be thousands of private
+// queues, so one of them is only while no other is in use.
+func (p *Poller) maySpin() bool { return !p.opts.Private || p.onlyBusy.Load() && lastReady.Load() == p }
 
 // attend starts the background loop, unless the queue is armed or being polled.
 // Whoever polls it looks at the count of waiters when it stops.

@@ -57,9 +57,6 @@ func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
 // WaitFlushed is Wait for a caller who knows that the handler has nothing to flush.
 func (m *Member) WaitFlushed(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
 	p, wakes, done := m.poller, c.wakes, ctx.Done()
-	if p.opts.Private {
-		m.countStreak(c)
-	}
 	if b != nil && (m.spin > 0 || p.waiters.Load() == 0) && m.startSpin(b) {
 		if m.spinOn(c, b, done) {
 			return false
@@ -86,7 +83,7 @@ func (m *Member) WaitFlushed(ctx context.Context, c *Cond, b *Backoff) (slept bo
 // always gets it.
 func (m *Member) startSpin(b *Backoff) bool {
 	p := m.poller
-	lone := p.state.Load() < callerSpinning && (!p.opts.Private || m.streak > 1)
+	lone := p.state.Load() < callerSpinning && p.maySpin()
 	wanted := m.spin > 0 || m.spin == 0 && lone && b.try()
 	if wanted {
 		p.state.Add(callerSpinning)
@@ -153,27 +150,12 @@ func isClosed(ch <-chan struct{}) bool {
 // takeSeat reports whether the caller may sleep in the netpollSeat.
 func (m *Member) takeSeat(c *Cond) bool {
 	p := m.poller
-	if p.seat == nil {
-		return false
-	}
-	if !p.opts.Private { // for which Wait has done it
-		m.countStreak(c)
-	}
-	return m.streak > 0 && p.seat.take(m.id)
+	return p.seat != nil && (lastWaiter.Swap(c) == c || p.waiters.Load() == 1 && p.maySpin()) && p.seat.take(m.id)
 }
 
-// lastWaiter is what countStreak was last called with.
+// lastWaiter is what the last sleep in this process was for. Two in a row for the same
+// show that only one stream is in use.
 var lastWaiter atomic.Pointer[Cond]
-
-// countStreak counts the waits for c that had no other wait of the process between
-// them. A streak shows that only one stream is in use.
-func (m *Member) countStreak(c *Cond) {
-	if lastWaiter.Swap(c) == c {
-		m.streak++
-	} else {
-		m.streak = 0
-	}
-}
 
 func (m *Member) sleepUntilWoken(c *Cond) {
 	if p := m.poller; p.state.Load() == armed && m.takeSeat(c) {
