@@ -8,7 +8,7 @@ import (
 )
 
 // A Deadline is a time at which waits end. Its methods are called with the lock
-// that was given to Init.
+// that was given to New. Passed and Stop take a nil Deadline for one that is not set.
 //
 // Only a deadline that comes before the timer's own time touches the timer. A
 // timer that fires too early just sets itself again.
@@ -22,11 +22,11 @@ type Deadline struct {
 	timerAt time.Time // zero if the timer is not running
 }
 
-// Init prepares d, with no deadline set. onPass is called with mu held.
-func (d *Deadline) Init(mu *sync.Mutex, onPass func()) { d.mu, d.onPass = mu, onPass }
+// New returns a Deadline that is not set. onPass is called with mu held.
+func New(mu *sync.Mutex, onPass func()) *Deadline { return &Deadline{mu: mu, onPass: onPass} }
 
 // Passed reports whether the deadline has passed.
-func (d *Deadline) Passed() bool { return d.passed }
+func (d *Deadline) Passed() bool { return d != nil && d.passed }
 
 // Set moves the deadline to t. The zero time means that there is none.
 func (d *Deadline) Set(t time.Time) {
@@ -36,9 +36,19 @@ func (d *Deadline) Set(t time.Time) {
 	}
 }
 
+// SetBy is Set, unless the deadline is still to come and is earlier than t.
+func (d *Deadline) SetBy(t time.Time) {
+	if d.at.IsZero() || t.Before(d.at) {
+		d.Set(t)
+	}
+}
+
 // Stop clears the deadline and stops the timer, which would keep d's owner from
 // the garbage collector.
 func (d *Deadline) Stop() {
+	if d == nil {
+		return
+	}
 	d.at, d.passed, d.timerAt = time.Time{}, false, time.Time{}
 	if d.timer != nil {
 		d.timer.Stop()

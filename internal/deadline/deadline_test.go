@@ -21,10 +21,9 @@ func TestOnlyTheLastSettingPasses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var mu sync.Mutex
-				var d Deadline
 				var got []time.Duration
 				start := time.Now()
-				d.Init(&mu, func() { got = append(got, time.Since(start)) })
+				d := New(&mu, func() { got = append(got, time.Since(start)) })
 				mu.Lock()
 				for _, after := range c.settings {
 					if after == none {
@@ -47,8 +46,7 @@ func TestOnlyTheLastSettingPasses(t *testing.T) {
 
 // net/http does this on every request.
 func TestCancellingAReadNeedsNoTimer(t *testing.T) {
-	var d Deadline
-	d.Init(new(sync.Mutex), func() {})
+	d := New(new(sync.Mutex), func() {})
 	d.Set(time.Unix(1, 0))
 	passed := d.Passed()
 	if d.Set(time.Time{}); !passed || d.Passed() || d.timer != nil {

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
 	"github.com/rdmanet/rdmanet/internal/engine/poller"
 	"github.com/rdmanet/rdmanet/internal/engine/trunk"
@@ -19,20 +20,25 @@ import (
 )
 
 // A Conn is one end of a connection: a stream, with calls that wait. It is safe for
-// concurrent use.
+// concurrent use. The runner's lock guards all but the fields that never change.
+//
+// A server with thousands of connections is limited by cache misses. So the fields that
+// every Read and Write use lie together, from the end of writes to the start of stream.
 type Conn struct {
+	writes callers // a call of Dial, Close or Shutdown waits among these too
+	runner *runner // never changes
+	parks  uint64
+	reads  callers
+	stream trunk.Stream
+
 	// These never change once the Conn has been handed out.
-	runner *runner
 	logger *zap.Logger
 	port   uint16 // of the dialer's address
 
-	// The runner's lock guards these.
-	stream        trunk.Stream
-	reads, writes callers // a call of Dial, Close or Shutdown waits among the writes
+	resetReported bool // a call has returned ECONNRESET
 	closer        closer
 	keepAlive     net.KeepAliveConfig
-	resetReported bool // a call has returned ECONNRESET
-	stalls, parks uint64
+	stalls        uint64
 
 	// These are for the listener.
 	queued *list.Element // in the runner's dialQueue, or nil
@@ -44,8 +50,6 @@ func newConn(logger *zap.Logger) *Conn { return &Conn{logger: logger, closer: cl
 // adopt prepares c to be a stream of r's trunk, and returns it.
 func (r *runner) adopt(c *Conn) *Conn {
 	c.runner, c.stream.Owner, c.keepAlive = r, (*owner)(c), r.keepAlives.usual
-	c.reads.deadline.Init(&r.mu, c.reads.ready.Wake)
-	c.writes.deadline.Init(&r.mu, c.writes.ready.Wake)
 	return c
 }
 
@@ -225,6 +229,9 @@ func (c *Conn) setDeadline(who *callers, t time.Time) error {
 	defer c.runner.mu.Unlock()
 	if !c.inUse() {
 		return net.ErrClosed
+	}
+	if who.deadline == nil {
+		who.deadline = deadline.New(&c.runner.mu, who.ready.Wake)
 	}
 	who.deadline.Set(t)
 	return nil

@@ -31,21 +31,18 @@ var ErrNotReady = errors.New("not ready")
 // callers is what the calls of Read share, or the calls of Write.
 type callers struct {
 	ready    poller.Cond
-	deadline deadline.Deadline
-	busy     bool // one of them has this direction to itself
-	queued   bool // another waits for that to end
+	deadline *deadline.Deadline // nil until one is set
+	busy     bool               // one of them has this direction to itself
+	queued   bool               // another waits for that to end
 
 	// alarm wakes them all when the first of their timeouts passes. The others then set it
 	// again. A call that returns leaves it set, which saves the next from moving a timer.
-	alarm   *deadline.Deadline
-	alarmAt time.Time
+	alarm *deadline.Deadline
 }
 
 func (who *callers) stopTimers() {
 	who.deadline.Stop()
-	if who.alarm != nil {
-		who.alarm.Stop()
-	}
+	who.alarm.Stop()
 }
 
 // A call is one use of a direction.
@@ -93,43 +90,41 @@ func (who *callers) leave() {
 
 // pause is for a call that has flushed, and can do nothing now. It returns nil when that may have changed.
 func (c *Conn) pause(k *call, spins *poller.Backoff) error {
-	r := c.runner
-	switch {
-	case k.timeout == 0 && k.polled:
-		return ErrNotReady
-	case k.timeout == 0: // what the call lacks may be in the completion queue
-		k.polled = true
-		r.member.Poll()
-		return nil
-	case k.timeout > 0:
-		now := time.Now()
-		if k.until.IsZero() {
-			k.until = now.Add(k.timeout)
-		}
-		if !now.Before(k.until) {
-			return ErrNotReady
-		}
-		c.setAlarm(k.who, k.until)
-		if k.who.alarm.Passed() {
-			return nil
+	if k.timeout >= 0 {
+		mayWait, err := c.checkTimeout(k)
+		if !mayWait {
+			return err
 		}
 	}
-	slept := r.member.WaitFlushed(context.Background(), &k.who.ready, spins)
+	slept := c.runner.member.WaitFlushed(context.Background(), &k.who.ready, spins)
 	if slept {
 		c.parks++
 	}
 	return nil
 }
 
-func (c *Conn) setAlarm(who *callers, at time.Time) {
+// checkTimeout sees that a wait would end in time. If there must be none, err is pause's result.
+func (c *Conn) checkTimeout(k *call) (mayWait bool, err error) {
+	switch {
+	case k.timeout == 0 && k.polled:
+		return false, ErrNotReady
+	case k.timeout == 0: // what the call lacks may be in the completion queue
+		k.polled = true
+		c.runner.member.Poll()
+		return false, nil
+	}
+	now, who := time.Now(), k.who
+	if k.until.IsZero() {
+		k.until = now.Add(k.timeout)
+	}
+	if !now.Before(k.until) {
+		return false, ErrNotReady
+	}
 	if who.alarm == nil {
-		who.alarm = new(deadline.Deadline)
-		who.alarm.Init(&c.runner.mu, who.ready.Wake)
+		who.alarm = deadline.New(&c.runner.mu, who.ready.Wake)
 	}
-	if who.alarmAt.IsZero() || who.alarm.Passed() || at.Before(who.alarmAt) {
-		who.alarmAt = at
-		who.alarm.Set(at)
-	}
+	who.alarm.SetBy(k.until)
+	return !who.alarm.Passed(), nil
 }
 
 // Ready reports whether a call in that direction would return at once, with bytes or with an error.

@@ -30,7 +30,7 @@ type Listener struct {
 
 	mu        sync.Mutex // guards the rest
 	closed    bool
-	deadline  deadline.Deadline
+	deadline  *deadline.Deadline
 	waiting   *tcpResult    // what the feeder has got from TCP, until Accept takes it
 	taken     sync.Cond     // wakes the feeder
 	tcpIsNext bool          // the engine had the last turn, so that neither side starves the other
@@ -46,7 +46,7 @@ type tcpResult struct {
 func newListener(t target, port *enginePort, log *zap.Logger) *Listener {
 	l := &Listener{target: t, addr: net.TCPAddrFromAddrPort(port.Addr()), log: log, port: port, attention: make(chan struct{})}
 	l.taken.L = &l.mu
-	l.deadline.Init(&l.mu, l.updateAttention)
+	l.deadline = deadline.New(&l.mu, l.updateAttention)
 	return l
 }
 

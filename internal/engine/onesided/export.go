@@ -159,7 +159,7 @@ func (m *Memory) revoke(x *Export) {
 type Remote struct {
 	m        *Memory
 	grant    *imported
-	deadline deadline.Deadline // guarded by the connection's lock
+	deadline *deadline.Deadline // guarded by the connection's lock
 }
 
 // Import returns a handle on the export with the given token.
@@ -182,7 +182,7 @@ func (m *Memory) Import(token []byte) (*Remote, error) {
 		return nil, err
 	}
 	r := &Remote{m: m, grant: w}
-	r.deadline.Init(m.conn.Lock, func() {
+	r.deadline = deadline.New(m.conn.Lock, func() {
 		m.failJobs(os.ErrDeadlineExceeded, func(op *Op) bool { return op.Remote == r })
 	})
 	return r, nil

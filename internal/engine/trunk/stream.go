@@ -65,21 +65,26 @@ const (
 	Failed                    // the link has failed
 )
 
-// A Stream is one end of a byte stream. Its owner sets Owner, and the trunk the rest.
+// A Stream is one end of a byte stream. Its owner sets Owner, and the trunk the rest. The
+// fields that every message uses come first, so that they share few cache lines.
 type Stream struct {
 	Owner Owner
 
-	trunk   *Trunk
-	id      uint32
-	port    uint16
-	opening opening
-	outcome Outcome
-	failure error // with Failed
-
+	trunk      *Trunk
+	id         uint32
+	opening    opening
+	outcome    Outcome
 	ending     Ending // as the application has asked
-	told       Ending // as the peer has been told
 	peerEnding Ending
-	peerRead   uint64 // bytes that the peer's application had read when it closed
+
+	receiver
+	stats Stats
+	sender
+
+	port     uint16
+	told     Ending // as the peer has been told
+	peerRead uint64 // bytes that the peer's application had read when it closed
+	failure  error  // with Failed
 
 	inControl bool   // the stream is in Trunk.control
 	watching  bool   // and in Trunk.watchers
@@ -87,10 +92,6 @@ type Stream struct {
 
 	list       *list // that it is in, or nil
 	prev, next *Stream
-
-	sender
-	receiver
-	stats Stats
 }
 
 // Stats counts the work of one stream.

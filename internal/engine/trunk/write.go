@@ -22,15 +22,15 @@ type Write struct {
 
 // sender is the sending half of a stream.
 type sender struct {
-	write       Write
-	turn        *link.Slot // that the writer is to fill, under a reservation of the link's
-	lastMessage uint64     // that had bytes of the stream
-	mayQueue    int        // as AwaitDevice was last given it
-
+	lastMessage  uint64 // that had bytes of the stream
 	sendLimit    uint64 // on the total of bytes
 	peerConsumed uint64 // as its last Window said
 	blocked      blockedState
-	writeServed  bool // the trunk counts the writer as served, until EndWrite
+
+	write       Write
+	turn        *link.Slot // that the writer is to fill, under a reservation of the link's
+	mayQueue    int        // as AwaitDevice was last given it
+	writeServed bool       // the trunk counts the writer as served, until EndWrite
 }
 
 type blockedState uint8
