@@ -331,14 +331,15 @@ func TestRegionIsPinnedOnceForAllConnections(t *testing.T) {
 		for i := range conns {
 			conns[i][0], conns[i][1] = tr.conns(t)
 		}
-		// The pools of earlier tests may shrink meanwhile, so each check has one side.
+		// The pools of earlier tests may shrink meanwhile, so each check has one side. A pool may
+		// also register a block in the background, so the checks are to the nearest half region.
 		before := rdmanet.ReadMetrics().PinnedBytes
 		for _, pair := range conns {
 			expectFromRegion(t, pair[0], pair[1], region, 0, pattern(100))
 		}
 		during := rdmanet.ReadMetrics().PinnedBytes
 		must(t, region.Close())
-		if grown, freed := during-before, during-rdmanet.ReadMetrics().PinnedBytes; grown >= want+size || freed < want {
+		if grown, freed := during-before, during-rdmanet.ReadMetrics().PinnedBytes; grown >= want+size/2 || freed <= want-size/2 {
 			t.Errorf("a region of %d bytes pinned %d, and its Close freed %d", size, grown, freed)
 		}
 	})

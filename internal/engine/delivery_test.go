@@ -186,7 +186,8 @@ func TestStoppedSenderKeepsLargeSlotsUntilItRuns(t *testing.T) {
 			t.Errorf("the ring has %d bytes", ring)
 		}
 		resume()
-		if time.Sleep(link.Period); r.net.Usage().Slots > 0 {
+		// The sender uses up the slots at once. It keeps its own borrowed ones until a whole period has not needed them.
+		if time.Sleep(3 * link.Period); r.net.Usage().Slots > 0 {
 			t.Errorf("%d large slots are still held", r.net.Usage().Slots)
 		}
 	})
