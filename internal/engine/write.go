@@ -92,7 +92,7 @@ func (c *Conn) writeErr(k *writeCall) error {
 // write sends p, which is not empty, for a call that has entered.
 func (c *Conn) write(k *writeCall, p []byte) (n int, err error) {
 	r, s := c.runner, &c.stream
-	if r.trunk.WriterShouldPoll() {
+	if !r.link.CanSend() { // a free place or a slot may be lying in the completion queue
 		r.member.Poll()
 	}
 	if len(p) <= s.ShortLimit() {

@@ -69,9 +69,6 @@ func (l *Link) queueHasPlace() bool {
 	return int(l.queue.sent-l.queue.retired)+l.credit.reserved < sendDepth
 }
 
-// QueueIsFull reports whether only a completion can let another message be sent.
-func (l *Link) QueueIsFull() bool { return !l.hasSendSlot() }
-
 func (l *Link) hasSendSlot() bool { return l.queueHasPlace() && l.queue.small.free() > 0 }
 
 // CanSend reports whether Begin may be called.

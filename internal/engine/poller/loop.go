@@ -1,5 +1,7 @@
 package poller
 
+import "time"
+
 // loop is the background loop. Its caller has set loopRunning.
 func (p *Poller) loop() {
 	for !p.pollWhileBusy() && !p.arm() {
@@ -13,17 +15,20 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 	if !p.maySpin() || !p.callerIsPolling() && !p.loopBackoff.try() {
 		return false
 	}
-	idleSince := p.turns.restart()
-	for r := p.poll(look{now: idleSince}); ; {
+	var idleSince time.Duration // zero while completions keep coming
+	for r := p.poll(look{now: p.turns.restart()}); ; {
 		if p.callerIsPolling() {
 			p.callerPolled.Store(false)
 			p.stopPolling(loopRunning)
 			return true
 		}
 		now := p.turns.now()
-		if r.found {
+		switch {
+		case r.found:
+			idleSince = 0
+		case idleSince == 0:
 			idleSince = now
-		} else if now-idleSince > p.loopBackoff.limit() {
+		case now-idleSince > p.loopBackoff.limit():
 			p.loopBackoff.record(false)
 			return false
 		}
@@ -31,8 +36,15 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 			return false
 		}
 		p.turns.yield(now)
-		r = p.poll(look{now: now, retries: spinRetries})
-		if r.found {
+		if p.callerFound.Load() {
+			p.callerFound.Store(false)
+			idleSince = 0
+		}
+		next := look{now: now}
+		if idleSince != 0 { // or else callers that have been woken may be waiting for the processor
+			next.retries = spinRetries
+		}
+		if r = p.poll(next); r.found {
 			p.loopBackoff.record(true)
 		}
 	}

@@ -43,7 +43,9 @@ type Member struct {
 
 	arms atomic.Uint64
 
-	polls uint64 // mu guards it
+	// mu guards these.
+	polls uint64
+	wakes wakeQueue
 }
 
 var lastID atomic.Uint64
@@ -97,23 +99,33 @@ func (m *Member) Drain() {
 // lock is held, and may be released meanwhile.
 func (m *Member) Poll() {
 	p := m.poller
-	if p.opts.Private || !p.pollMu.TryLock() {
+	if p.opts.Private {
+		return
+	}
+	now := p.turns.now()
+	if !m.wakes.held && p.turns.netpollDue(now) {
+		if p.callerYields.Swap(true) {
+			return // the callers that a poll would wake would keep Go from its netpoller
+		}
+		m.wakes.hold()
+		m.mu.Unlock()
+		p.turns.yield(now)
+		p.callerYields.Store(false)
+		m.mu.Lock()
+		m.wakes.release()
+		now = p.turns.now()
+	}
+	if !p.pollMu.TryLock() {
 		return
 	}
 	m.polls++
 	m.mu.Unlock()
-	now := p.turns.now()
-	turnDue := p.turns.netpollDue(now)
-	if !turnDue { // or else the callers that this wakes could keep Go from its netpoller
-		p.pollLocked(look{now: now})
-	}
+	found := p.pollLocked(look{now: now}).found
 	p.pollMu.Unlock()
-	p.noteCallerPolled()
-	if turnDue && !p.callerYields.Swap(true) {
-		p.turns.yield(now)
-		p.callerYields.Store(false)
-		p.poll(look{now: p.turns.now()})
+	if found && !p.callerFound.Load() {
+		p.callerFound.Store(true)
 	}
+	p.noteCallerPolled()
 	m.mu.Lock()
 }
 

@@ -40,7 +40,7 @@ const (
 // Options configure a poller.
 type Options struct {
 	// Private says that the queue serves one trunk and costs nothing to arm.
-	// It is then always armed, and the background loop never spins on it.
+	// It is then always armed, and is spun on only while no other such queue is in use.
 	Private bool
 
 	// Yield, if set, runs between two polls in place of the calls to Go's
@@ -64,8 +64,11 @@ type Poller struct {
 	// and is likely to do so again.
 	callerPolled atomic.Bool
 
+	// callerFound says that Member.Poll has found completions since the loop last looked.
+	callerFound atomic.Bool
+
 	// callerYields says that a call of Member.Poll waits for Go's netpoller. Others do not
-	// join it, since each would need a turn of its own, and a long line of them would starve.
+	// join it, since they have work to do.
 	callerYields atomic.Bool
 
 	// onlyBusy says that no other private queue was ready between this one's last two calls of Ready.

@@ -247,6 +247,54 @@ func TestDrainDeliversAllThatHasArrived(t *testing.T) {
 	})
 }
 
+// A crowd is a member with many callers. Each completion ends the wait of the one that its ID names.
+type crowd struct {
+	mu    sync.Mutex
+	conds []Cond
+}
+
+func (c *crowd) Flush() {}
+
+func (c *crowd) Complete(done []fabric.Completion, _ time.Duration) {
+	for _, d := range done {
+		c.conds[d.ID&(1<<OwnBits-1)].Wake()
+	}
+}
+
+func TestCallersThatPollAgainStarveNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const callers, rounds = 10 * wakeBatch, 5
+		q, c := new(testQueue), &crowd{conds: make([]Cond, callers)}
+		m := Of(q, Options{Yield: func() { time.Sleep(pollStep) }}).Join(MemberConfig{Lock: &c.mu, Handler: c, Spin: -1})
+		var all sync.WaitGroup
+		var finished [rounds]int // how many callers have finished each round; c.mu guards it
+		for i := range callers {
+			all.Go(func() {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				m.Wait(t.Context(), &c.conds[i], nil)
+				for round := range rounds {
+					if round > 0 && finished[round-1] < callers-2*wakeBatch {
+						t.Errorf("caller %d begins round %d, and only %d have finished the last", i, round, finished[round-1])
+					}
+					finished[round]++
+					m.Poll()
+					q.push(m.Tag() | uint64(i))
+					m.Wait(t.Context(), &c.conds[i], nil)
+				}
+			})
+		}
+		synctest.Wait()
+		c.mu.Lock()
+		for i := range c.conds {
+			c.conds[i].Wake()
+		}
+		c.mu.Unlock()
+		all.Wait()
+		time.Sleep(time.Second)
+	})
+}
+
 func TestContextEndsASpinAndASleep(t *testing.T) {
 	for _, spin := range []time.Duration{-1, 0, time.Hour} {
 		inBubble(t, func(_ *testQueue, join func(time.Duration) *testConn) {

@@ -2,6 +2,7 @@ package poller
 
 import (
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -26,6 +27,7 @@ const (
 type turnTaker struct {
 	epoch    time.Time
 	netpoll  *netpollTurn
+	taking   sync.Mutex   // is held during a wait for netpoll
 	override func()       // Options.Yield
 	lastTurn atomic.Int64 // as a time of now
 	alone    atomic.Bool  // GOMAXPROCS was 1 at the last turn
@@ -59,14 +61,24 @@ func (t *turnTaker) netpollDue(now time.Duration) bool {
 	return t.override == nil && (since > netpollEvery || since > netpollEveryAlone && t.alone.Load())
 }
 
+// awaitNetpoll returns once Go has looked at the sockets. Those who call it together share
+// one look. Otherwise the first could go back to spinning, and keep the second waiting.
+func (t *turnTaker) awaitNetpoll() {
+	t.taking.Lock()
+	defer t.taking.Unlock()
+	if t.netpollDue(t.now()) {
+		t.netpoll.take()
+		t.tookTurn()
+	}
+}
+
 // yield lets the runnable goroutines run, and now and then the netpoller too.
 func (t *turnTaker) yield(now time.Duration) {
 	switch {
 	case t.override != nil:
 		t.override()
 	case t.netpollDue(now):
-		t.netpoll.take()
-		t.tookTurn()
+		t.awaitNetpoll()
 	default:
 		runtime.Gosched()
 	}
@@ -80,8 +92,7 @@ func (t *turnTaker) yieldIfDue(now time.Duration) {
 		t.override()
 	case since <= netpollEveryAlone:
 	case t.alone.Load():
-		t.netpoll.take()
-		t.tookTurn()
+		t.awaitNetpoll()
 	case since > schedulerEvery:
 		runtime.Gosched()
 		t.tookTurn()

@@ -12,10 +12,12 @@ import (
 // it. The zero value is ready, and may pass to another member while nobody waits.
 type Cond struct {
 	sleepers sync.Cond
-	wakes    uint32 // calls of Wake
-	asleep   bool   // somebody may be waiting on sleepers
-	spinners int
-	seated   *Poller // of a caller that sleeps in the netpollSeat, or nil
+	member   *Member // of the callers that sleep
+	wakes    uint32  // calls of Wake
+	sleeping int32   // callers that wait on sleepers
+	spinners int32
+	queued   bool // it is in its member's wakeQueue
+	seated   bool // a caller sleeps in the netpollSeat
 
 	// signals counts the calls of Wake for spinners, who do not hold the lock.
 	signals atomic.Uint32
@@ -24,7 +26,7 @@ type Cond struct {
 // Wake ends every wait on c.
 func (c *Cond) Wake() {
 	c.wakes++
-	if c.spinners > 0 || c.asleep || c.seated != nil {
+	if c.spinners > 0 || c.sleeping > 0 || c.seated {
 		c.wakeWaiters()
 	}
 }
@@ -33,11 +35,11 @@ func (c *Cond) wakeWaiters() {
 	if c.spinners > 0 {
 		c.signals.Add(1)
 	}
-	if c.asleep {
-		c.asleep = false
-		c.sleepers.Broadcast()
+	if c.sleeping > 0 && !c.queued {
+		c.member.wakes.add(c)
 	}
-	if p := c.seated; p != nil {
+	if c.seated {
+		p := c.member.poller
 		p.seat.wake(p.arming.Load())
 	}
 }
@@ -147,7 +149,8 @@ func isClosed(ch <-chan struct{}) bool {
 	}
 }
 
-// takeSeat reports whether the caller may sleep in the netpollSeat.
+// takeSeat reports whether the caller may sleep in the netpollSeat. It may if it is the only
+// one that waits on a queue in use, or the only one that has slept lately.
 func (m *Member) takeSeat(c *Cond) bool {
 	p := m.poller
 	return p.seat != nil && (lastWaiter.Swap(c) == c || p.waiters.Load() == 1 && p.maySpin()) && p.seat.take(m.id)
@@ -158,20 +161,21 @@ func (m *Member) takeSeat(c *Cond) bool {
 var lastWaiter atomic.Pointer[Cond]
 
 func (m *Member) sleepUntilWoken(c *Cond) {
+	if c.member != m {
+		c.member, c.sleepers.L = m, m.mu
+	}
 	if p := m.poller; p.state.Load() == armed && m.takeSeat(c) {
-		c.seated = p
+		c.seated = true
 		m.mu.Unlock()
 		p.seat.sleep()
 		m.mu.Lock()
-		c.seated = nil
+		c.seated = false
 		p.seat.leave()
 		return
 	}
-	if c.sleepers.L != m.mu {
-		c.sleepers.L = m.mu
-	}
-	c.asleep = true
+	c.sleeping++
 	c.sleepers.Wait()
+	m.wakes.noteRunning()
 }
 
 func (m *Member) sleepUntilDone(ctx context.Context, c *Cond) {

@@ -59,9 +59,6 @@ func (s *Stream) Offer(p []byte) {
 func (s *Stream) Withdraw() int {
 	n := len(s.offered)
 	s.offered = nil
-	if n > 0 {
-		s.trunk.served--
-	}
 	return n
 }
 
@@ -162,9 +159,6 @@ func (s *Stream) store(bytes []byte) {
 		return
 	}
 	if s.first == nil && cap(s.offered) > 0 {
-		if len(s.offered) == 0 {
-			s.trunk.served++
-		}
 		var n int
 		s.offered, n = appendWithin(s.offered, bytes)
 		bytes = bytes[n:]

@@ -73,7 +73,6 @@ type Trunk struct {
 
 	out        outflow
 	in         inflow
-	served     int           // readers and writers whose wait is over, and who have yet to call Withdraw or EndWrite
 	held       []*Piece      // bytes that lie in slots of the ring
 	sweepAt    time.Duration // when they are next looked at
 	lastFramed uint64        // the last message that had frames

@@ -27,10 +27,9 @@ type sender struct {
 	peerConsumed uint64 // as its last Window said
 	blocked      blockedState
 
-	write       Write
-	turn        *link.Slot // that the writer is to fill, under a reservation of the link's
-	mayQueue    int        // as AwaitDevice was last given it
-	writeServed bool       // the trunk counts the writer as served, until EndWrite
+	write    Write
+	turn     *link.Slot // that the writer is to fill, under a reservation of the link's
+	mayQueue int        // as AwaitDevice was last given it
 }
 
 type blockedState uint8
@@ -67,21 +66,6 @@ func (s *Stream) WriteShort(p []byte) error {
 		return t.Flush()
 	}
 	return err
-}
-
-// Only a poll frees the send queue and brings credit, and the poller's next turn comes
-// after all the readers that it has woken. If their writes waited for that, the peer would
-// idle. But a poll wakes more readers, and Go puts those beyond 256 on a queue that it seldom
-// looks at, where they would starve. So a writer polls if few callers have yet to run, or else
-// once for many writes that wait.
-const (
-	fewCallers = 64
-	manyWrites = 128
-)
-
-// WriterShouldPoll reports whether a write that is about to begin should first look for completions.
-func (t *Trunk) WriterShouldPoll() bool {
-	return t.link.QueueIsFull() && t.link.HasCredit(false) && t.served < fewCallers || t.short.len%manyWrites == manyWrites-1
 }
 
 // countSent counts a frame of n bytes in the message with that number.
@@ -147,10 +131,6 @@ func (s *Stream) EndWrite() Write {
 		s.EndTurn(0)
 	}
 	s.leaveList()
-	if s.writeServed {
-		s.writeServed = false
-		s.trunk.served--
-	}
 	return w
 }
 
@@ -209,10 +189,6 @@ func (t *Trunk) place(s *Stream) {
 	s.leaveList()
 	switch w := &s.write; {
 	case len(w.Bytes) == 0 || !s.CanWrite():
-		if !s.writeServed {
-			s.writeServed = true
-			t.served++
-		}
 		s.Owner.Notify(Writable)
 	case s.allowance() == 0:
 		s.noteNoAllowance()
