@@ -3,6 +3,7 @@ package poller
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,18 +15,38 @@ var (
 	sharedSeat = sync.OnceValue(newNetpollSeat)
 )
 
+// A lazyBell is a bell that is made again at each use, for as long as that fails.
+type lazyBell struct {
+	mu   sync.Mutex // is held while it is being made
+	made atomic.Pointer[bell]
+}
+
+// get returns nil if there is still no bell.
+func (l *lazyBell) get() *bell {
+	if b := l.made.Load(); b != nil {
+		return b
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.made.Load() == nil {
+		l.made.Store(newBell())
+	}
+	return l.made.Load()
+}
+
 // A netpollTurn lets a goroutine wait until Go has looked at all sockets.
 type netpollTurn struct {
-	bell *bell
+	bell lazyBell
 	step func(uintptr) bool
 }
 
 func newNetpollTurn() *netpollTurn {
-	t := &netpollTurn{bell: newBell()}
+	t := new(netpollTurn)
+	t.bell.get()
 	rung := false // guarded by the descriptor's own lock for readers
 	t.step = func(uintptr) bool {
 		if rung = !rung; rung {
-			t.bell.ring()
+			t.bell.get().ring()
 		}
 		return !rung
 	}
@@ -33,7 +54,7 @@ func newNetpollTurn() *netpollTurn {
 }
 
 func (t *netpollTurn) take() {
-	if t.bell == nil || t.bell.RawConn.Read(t.step) != nil {
+	if b := t.bell.get(); b == nil || b.RawConn.Read(t.step) != nil {
 		runtime.Gosched()
 	}
 }
@@ -45,7 +66,7 @@ func (t *netpollTurn) take() {
 // doubles the time of a round trip. A goroutine that the netpoller wakes costs no
 // thread. So the seat goes to a connection that is the only one in use for now.
 type netpollSeat struct {
-	bell *bell
+	bell lazyBell
 	step func(uintptr) bool
 
 	mu          sync.Mutex // guards the rest
@@ -64,7 +85,8 @@ const (
 )
 
 func newNetpollSeat() *netpollSeat {
-	s := &netpollSeat{bell: newBell()}
+	s := new(netpollSeat)
+	s.bell.get()
 	s.step = func(uintptr) bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -76,7 +98,7 @@ func newNetpollSeat() *netpollSeat {
 // take reports whether a caller of the member with the given id gets the seat. If
 // another member's has it, that one is woken and so gives it up.
 func (s *netpollSeat) take(id uint64) bool {
-	if s.bell == nil {
+	if s.bell.get() == nil {
 		return false
 	}
 	s.mu.Lock()
@@ -93,7 +115,7 @@ func (s *netpollSeat) take(id uint64) bool {
 }
 
 // sleep returns once wake has been called, which take may do too.
-func (s *netpollSeat) sleep() { _ = s.bell.RawConn.Read(s.step) } // an error is wake's deadline
+func (s *netpollSeat) sleep() { _ = s.bell.get().RawConn.Read(s.step) } // an error is wake's deadline
 
 // wake ends the sleep, through the netpoller or else through the scheduler.
 func (s *netpollSeat) wake(throughNetpoller bool) {
@@ -104,10 +126,10 @@ func (s *netpollSeat) wake(throughNetpoller bool) {
 	}
 	if s.woken = true; throughNetpoller {
 		s.rungAt = time.Now()
-		s.bell.ring()
+		s.bell.get().ring()
 	} else {
 		s.hasDeadline = true
-		_ = s.bell.SetReadDeadline(time.Unix(1, 0)) // fails only for a closed file
+		_ = s.bell.get().SetReadDeadline(time.Unix(1, 0)) // fails only for a closed file
 	}
 }
 
@@ -116,7 +138,7 @@ func (s *netpollSeat) leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.hasDeadline {
-		_ = s.bell.SetReadDeadline(time.Time{})
+		_ = s.bell.get().SetReadDeadline(time.Time{})
 	}
 	if !s.rungAt.IsZero() && time.Since(s.rungAt) > slowWake {
 		s.shutUntil = time.Now().Add(shutFor)

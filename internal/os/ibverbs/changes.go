@@ -5,6 +5,7 @@ package ibverbs
 import (
 	"bytes"
 	"errors"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -42,35 +43,41 @@ func CountChange() {
 	changes.count++
 }
 
-// watchLinks subscribes, once, to changes of network interfaces and their addresses. A
-// RoCE port takes its MTU from its interface, and has no event of its own for that.
-var watchLinks = sync.OnceFunc(func() {
-	fd := subscribe(unix.NETLINK_ROUTE, unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR)
+// watchLinks subscribes to changes of network interfaces and their addresses, unless that
+// has been done. A RoCE port takes its MTU from its interface, and has no event of its own
+// for that. The error is as for subscribe.
+func watchLinks() (err error) {
 	changes.mu.Lock()
 	defer changes.mu.Unlock()
-	changes.links = fd
-	changes.count++
-})
+	if changes.links < 0 {
+		changes.links, err = subscribe(unix.NETLINK_ROUTE, unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR)
+		changes.count++
+	}
+	return err
+}
 
 // hotplug hears of devices that come and go. Open sets it.
 var hotplug *pollFile
 
-// watchHotplug subscribes to the kernel's announcements of devices. It returns
-// nil where a sandbox forbids that; the removal of a device is then noticed
-// only by the IDs on it.
-func watchHotplug() *pollFile {
-	fd := subscribe(unix.NETLINK_KOBJECT_UEVENT, 1)
-	if fd < 0 {
-		return nil
+// watchChanges subscribes to the kernel's announcements of interfaces and of devices, and
+// returns the socket for the second. That is nil where a sandbox forbids it; the removal of a
+// device is then noticed only by the IDs on it. The error is as for subscribe.
+func watchChanges() (*pollFile, error) {
+	if err := watchLinks(); err != nil {
+		return nil, err
 	}
-	return adopt(fd)
+	fd, err := subscribe(unix.NETLINK_KOBJECT_UEVENT, 1)
+	if fd < 0 {
+		return nil, err
+	}
+	return adopt(fd), nil
 }
 
 // WaitHotplug waits until an RDMA device may have come or gone. It returns
 // false at once if this process cannot know.
 func WaitHotplug() bool { return awaitDeviceEvent(hotplug) }
 
-// awaitDeviceEvent is WaitHotplug on a result of watchHotplug.
+// awaitDeviceEvent is WaitHotplug on a result of watchChanges.
 func awaitDeviceEvent(socket *pollFile) bool {
 	if socket == nil {
 		return false
@@ -88,15 +95,18 @@ func awaitDeviceEvent(socket *pollFile) bool {
 	}
 }
 
-// subscribe returns a non-blocking netlink socket in the given groups, or -1.
-func subscribe(protocol int, groups uint32) int {
+// subscribe returns a non-blocking netlink socket in the given groups, or -1. It returns an
+// error only for a shortage, which may pass.
+func subscribe(protocol int, groups uint32) (int, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
-	if err != nil {
-		return -1
-	}
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+	if err == nil {
+		if err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err == nil {
+			return fd, nil
+		}
 		unix.Close(fd)
-		return -1
 	}
-	return fd
+	if IsShortage(err) {
+		return -1, os.NewSyscallError("netlink", err)
+	}
+	return -1, nil
 }

@@ -43,8 +43,11 @@ func Open() (*Channel, error) {
 	if err != nil {
 		return nil, err
 	}
-	shared, hotplug = ch, watchHotplug()
-	watchLinks()
+	if hotplug, err = watchChanges(); err != nil {
+		ch.Close()
+		return nil, err
+	}
+	shared = ch
 	Survey()
 	return ch, nil
 }

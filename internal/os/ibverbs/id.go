@@ -15,6 +15,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/os/sockaddr"
 )
 
 // An ID is an rdma_cm identifier, the counterpart of a socket. Its owner
@@ -202,7 +204,7 @@ func toSockaddr(addr netip.AddrPort) (unsafe.Pointer, error) {
 	if addr.Addr().Is4() {
 		return unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Port: port, Addr: addr.Addr().As4()}), nil
 	}
-	scope, err := zoneIndex(addr.Addr().Zone())
+	scope, err := sockaddr.ZoneIndex(addr.Addr().Zone())
 	return unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Port: port, Addr: addr.Addr().As16(), Scope_id: scope}), err
 }
 
@@ -225,20 +227,6 @@ func fromSockaddr(sa *C.struct_sockaddr_storage) netip.AddrPort {
 // networkOrder converts a port to or from network byte order.
 func networkOrder(port uint16) uint16 {
 	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, port))
-}
-
-func zoneIndex(zone string) (uint32, error) {
-	if zone == "" {
-		return 0, nil
-	}
-	if link, err := net.InterfaceByName(zone); err == nil {
-		return uint32(link.Index), nil
-	}
-	index, err := strconv.ParseUint(zone, 10, 32)
-	if err != nil {
-		return 0, &net.AddrError{Err: "no such network interface", Addr: zone}
-	}
-	return uint32(index), nil
 }
 
 func zoneName(index uint32) string {

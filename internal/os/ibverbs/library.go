@@ -13,21 +13,32 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 )
 
-// Load opens the libraries, once. Its error matches [ErrNoCgo], [ErrNotLinux]
-// or [ErrNoLibrary].
-func Load() error { return load() }
+var (
+	loading sync.Mutex // is held while the libraries are being opened
+	loaded  atomic.Bool
+)
 
-var load = sync.OnceValue(func() error {
+// Load opens the libraries, unless they are open. Its error matches [ErrNoCgo], [ErrNotLinux]
+// or [ErrNoLibrary]. A failure is not remembered, since the process may only have been
+// short of descriptors.
+func Load() error {
+	if loaded.Load() {
+		return nil
+	}
+	loading.Lock()
+	defer loading.Unlock()
 	var why [512]C.char
-	if C.rn_load(&why[0], C.size_t(len(why))) != 0 {
+	if !loaded.Load() && C.rn_load(&why[0], C.size_t(len(why))) != 0 {
 		return fmt.Errorf("%w: %s", ErrNoLibrary, C.GoString(&why[0]))
 	}
+	loaded.Store(true)
 	return nil
-})
+}
 
 // DeviceNames lists the devices for which libibverbs has a provider. Where the
 // kernel has no RDMA support the error matches ENOSYS.

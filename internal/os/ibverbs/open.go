@@ -12,18 +12,30 @@ var ownContexts = map[*Context]bool{}
 
 // WatchWithoutCM makes Changes rise, and the contexts of OpenContext hear of their removal,
 // for the rest of the process's life. rxe raises no event of its own, and its removal
-// waits for the context to close.
-func WatchWithoutCM() { watchWithoutCM() }
-
-var watchWithoutCM = sync.OnceFunc(func() {
-	watchLinks()
-	events := watchHotplug()
+// waits for the context to close. It fails only for a shortage.
+func WatchWithoutCM() error {
+	watchingWithoutCM.mu.Lock()
+	defer watchingWithoutCM.mu.Unlock()
+	if watchingWithoutCM.started {
+		return nil
+	}
+	events, err := watchChanges()
+	if err != nil {
+		return err
+	}
+	watchingWithoutCM.started = true
 	go func() {
 		for awaitDeviceEvent(events) {
 			surveyOwn()
 		}
 	}()
-})
+	return nil
+}
+
+var watchingWithoutCM struct {
+	mu      sync.Mutex // guards started
+	started bool
+}
 
 func surveyOwn() {
 	contexts.mu.Lock()
@@ -38,7 +50,9 @@ func surveyOwn() {
 // OpenContext opens the device with that name, without librdmacm. No ID can be on the
 // result. It is valid until release is called.
 func OpenContext(name string) (c *Context, release func(), err error) {
-	watchWithoutCM()
+	if err = WatchWithoutCM(); err != nil {
+		return nil, nil, err
+	}
 	if c, err = openByName(name); err != nil {
 		return nil, nil, err
 	}

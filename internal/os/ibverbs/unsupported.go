@@ -53,7 +53,7 @@ type (
 func DeviceNames() ([]string, error)       { return nil, Load() }
 func Open() (*Channel, error)              { return nil, Load() }
 func NewChannel() (*Channel, error)        { return nil, Load() }
-func WatchWithoutCM()                      {}
+func WatchWithoutCM() error                { return nil }
 func CountChange()                         {}
 func Changes() uint64                      { return 0 }
 func WaitHotplug() bool                    { return false }

@@ -51,7 +51,9 @@ var inventory struct {
 
 // ownAddresses returns the addresses that only selects, which are never none.
 func ownAddresses(only settings.Devices) ([]ownAddress, error) {
-	ibverbs.WatchWithoutCM()
+	if err := ibverbs.WatchWithoutCM(); err != nil {
+		return nil, err
+	}
 	inventory.mu.Lock()
 	defer inventory.mu.Unlock()
 	if inventory.changes == ibverbs.Changes() && time.Since(inventory.madeAt) < inventoryLife {
