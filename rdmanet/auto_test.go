@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -25,8 +26,19 @@ func autoFabric(t *testing.T) (host string, usable bool) {
 	if onRDMACM {
 		return rdmaAddr, !rdma.isIWARP(t)
 	}
-	t.Cleanup(rdmanet.SetTransport("auto", sim.New(sim.Config{})))
+	if runtime.GOOS != "linux" {
+		return "127.0.0.1", false
+	}
+	autoOver(t, sim.New(sim.Config{}))
 	return "127.0.0.1", true
+}
+
+// autoOver gives "auto" a transport of the test's.
+func autoOver(t *testing.T, transport fabric.Transport) {
+	if runtime.GOOS != "linux" {
+		t.Skip("auto uses RDMA only on Linux")
+	}
+	t.Cleanup(rdmanet.SetTransport("auto", transport))
 }
 
 // dialAuto returns a connection, and the reason if it fell back.
@@ -128,7 +140,7 @@ func TestAutoWhenRDMAIsSilent(t *testing.T) {
 		}
 		return nil
 	}})
-	t.Cleanup(rdmanet.SetTransport("auto", network))
+	autoOver(t, network)
 	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
 	network.Cut()
 	for range 2 {
@@ -152,14 +164,14 @@ func TestAutoWhenRDMAIsSilent(t *testing.T) {
 	var lc rdmanet.ListenConfig
 	lc.RemoteMemory = true // and so no TCP
 	silent := listen(t, lc, "auto", ln.Addr().String())
-	t.Cleanup(rdmanet.SetTransport("auto", network)) // which forgets the silent host
+	autoOver(t, network) // which forgets the silent host
 	_, err := rdmanet.Dial("auto", silent.Addr().String())
 	wantErr(t, err, syscall.ECONNREFUSED)
 }
 
 func TestAutoDropsALateRDMAConnectionUnseen(t *testing.T) {
 	late := make(chan struct{})
-	t.Cleanup(rdmanet.SetTransport("auto", lateTransport{sim.New(sim.Config{}), late}))
+	autoOver(t, lateTransport{sim.New(sim.Config{}), late})
 	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
 	refused := rdmanet.ReadMetrics().Refused
 	client, reason := dialAuto(t, rdmanet.Dialer{}, ln.Addr().String())
@@ -178,7 +190,7 @@ func TestAutoDropsALateRDMAConnectionUnseen(t *testing.T) {
 func TestAutoHeadStartBeginsAfterTheLookUp(t *testing.T) {
 	const headStart = time.Second
 	t.Cleanup(rdmanet.SetHeadStart(headStart))
-	t.Cleanup(rdmanet.SetTransport("auto", sim.New(sim.Config{})))
+	autoOver(t, sim.New(sim.Config{}))
 	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
 	resolveWith(t, loopbackResolver(headStart+100*time.Millisecond))
 	_, reason := dialAuto(t, rdmanet.Dialer{}, net.JoinHostPort("slow.test.", portOf(ln)))
@@ -226,7 +238,7 @@ func loopbackResolver(delay time.Duration) *net.Resolver {
 
 func TestAutoRDMAAddress(t *testing.T) {
 	t.Cleanup(rdmanet.SetHeadStart(patience))
-	t.Cleanup(rdmanet.SetTransport("auto", sim.New(sim.Config{})))
+	autoOver(t, sim.New(sim.Config{}))
 	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
 	plain := tcp.listen(t, rdmanet.ListenConfig{})
 	c, reason := dialAuto(t, rdmanet.Dialer{RDMAAddress: func(string) string { return ln.Addr().String() }}, plain.Addr().String())

@@ -3,14 +3,19 @@ package rdmanet_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/sim"
@@ -21,14 +26,18 @@ import (
 type mutedTransport struct {
 	*sim.Network
 	muted atomic.Bool
+	over  chan struct{} // closed when the test ends
 	dials atomic.Int32
 }
 
 func (t *mutedTransport) Dial(ctx context.Context, local, remote netip.AddrPort, opts fabric.Options) (fabric.Endpoint, error) {
 	muted := t.muted.Load()
 	if t.dials.Add(1); muted {
-		<-ctx.Done()
-		return nil, ctx.Err()
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-t.over:
+		}
 	}
 	return t.Network.Dial(ctx, local, remote, opts)
 }
@@ -48,11 +57,15 @@ func (t *mutedTransport) wantDials(tb testing.TB, want int32) {
 
 // silentFabric gives "auto" a fabric on which no host answers.
 func silentFabric(t *testing.T) *mutedTransport {
-	muted := &mutedTransport{Network: sim.New(sim.Config{})}
+	muted := &mutedTransport{Network: sim.New(sim.Config{}), over: make(chan struct{})}
 	muted.muted.Store(true)
-	t.Cleanup(rdmanet.SetTransport("auto", muted))
+	autoOver(t, muted)
 	t.Cleanup(rdmanet.SetHeadStart(20 * time.Millisecond))
 	t.Cleanup(rdmanet.SetRetryAfter(time.Hour))
+	t.Cleanup(func() {
+		close(muted.over)
+		muted.wantDials(t, muted.dials.Load())
+	})
 	return muted
 }
 
@@ -150,9 +163,50 @@ func TestAutoConcurrentFirstDialsEachGiveOneConnection(t *testing.T) {
 	expectNoMore(t, ln)
 }
 
-func TestAutoLeavesTCPHalfOfAShortTimeout(t *testing.T) {
-	silentFabric(t)
+func TestAutoDoesNotJudgeAHostByADialWithAShortTimeout(t *testing.T) {
+	muted := silentFabric(t)
 	t.Cleanup(rdmanet.SetHeadStart(time.Hour))
-	c, err := rdmanet.DialTimeout("auto", tcp.listen(t, rdmanet.ListenConfig{}).Addr().String(), 4*time.Second)
-	keep(t, c, err)
+	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
+	c, err := rdmanet.DialTimeout("auto", ln.Addr().String(), 4*time.Second) // of which TCP gets half
+	exchange(t, keep(t, c, err), accept(t, ln))
+	eventually(t, func() error {
+		if muted.dials.Load() < 2 {
+			return errors.New("no recheck has started")
+		}
+		return nil
+	})
+
+	muted.muted.Store(false)
+	other := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
+	_, reason := dialAuto(t, rdmanet.Dialer{}, other.Addr().String())
+	must(t, reason)
+}
+
+func TestAutoWarnsOnceForEachPeer(t *testing.T) {
+	autoOver(t, sim.New(sim.Config{}))
+	t.Cleanup(rdmanet.SetHeadStart(patience))
+	core, logs := observer.New(zap.WarnLevel)
+	d := rdmanet.Dialer{Config: rdmanet.Config{Logger: zap.New(core)}}
+	for range 2 {
+		address := tcp.listen(t, rdmanet.ListenConfig{}).Addr().String()
+		for range 3 {
+			dialAuto(t, d, address)
+			rdmanet.AgeFailures()
+		}
+		lines := logs.TakeAll()
+		if len(lines) != 1 || lines[0].ContextMap()["address"] != address || !strings.Contains(fmt.Sprint(lines[0].ContextMap()["error"]), "refused") {
+			t.Errorf("the log has %v", lines)
+		}
+	}
+}
+
+func TestAutoDoesNotWarnOnAHostWithoutADevice(t *testing.T) {
+	if rdmanet.Available() == nil {
+		t.Skip("this host has a device")
+	}
+	core, logs := observer.New(zap.WarnLevel)
+	dialAuto(t, rdmanet.Dialer{Config: rdmanet.Config{Logger: zap.New(core)}}, tcp.listen(t, rdmanet.ListenConfig{}).Addr().String())
+	if logs.Len() > 0 {
+		t.Errorf("the log has %v", logs.All())
+	}
 }

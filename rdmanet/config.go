@@ -13,8 +13,9 @@ import (
 // defaults of Logger, KeepAlive, Spin, TOS, AckTimeout, Device and DisableSharing.
 // A field that is set wins.
 type Config struct {
-	// Logger gets a warning for each refused peer and abnormal end. At the info
-	// level it also hears what carries each connection, and why "auto" used TCP.
+	// Logger gets a warning for each refused peer and abnormal end, and once for each
+	// address for which "auto" uses TCP although this host has a working card. At the
+	// info level it also hears what carries each connection, and why if that is TCP.
 	// It never hears of the data path. Nil is silent.
 	Logger *zap.Logger
 

@@ -32,8 +32,9 @@
 //
 // # Security
 //
-// RDMA traffic bypasses the host's firewall and is not encrypted, so read the
-// security model in docs/reliability.md before you deploy it.
+// Nothing is encrypted. A listener on "auto" serves only the clients that its TCP
+// port admits, but no firewall guards one on "rdma". Read the security model in
+// docs/reliability.md before you deploy it.
 //
 // # Beyond streams
 //

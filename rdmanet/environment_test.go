@@ -93,7 +93,7 @@ func TestEnvironmentOfAProcess(t *testing.T) {
 
 func TestInfoLogSaysWhatCarriesEachConnection(t *testing.T) {
 	t.Cleanup(rdmanet.SetHeadStart(patience))
-	t.Cleanup(rdmanet.SetTransport("auto", sim.New(sim.Config{})))
+	autoOver(t, sim.New(sim.Config{}))
 	core, logs := observer.New(zap.InfoLevel)
 	cfg := rdmanet.Config{Logger: zap.New(core)}
 	ln := listen(t, rdmanet.ListenConfig{Config: cfg}, "auto", "127.0.0.1:0")

@@ -64,7 +64,11 @@ func (t *firstDialTransport) Dial(ctx context.Context, local, remote netip.AddrP
 // twoFamilies runs network over a firstDialTransport, and returns a listener with its name.
 func twoFamilies(t *testing.T, network string, tr *firstDialTransport) (ln net.Listener, address string) {
 	tr.Network = sim.New(sim.Config{})
-	t.Cleanup(rdmanet.SetTransport(network, tr))
+	if network == "auto" {
+		autoOver(t, tr)
+	} else {
+		t.Cleanup(rdmanet.SetTransport(network, tr))
+	}
 	resolveToBothLoopbacks(t)
 	ln = listen(t, rdmanet.ListenConfig{}, network, ":0")
 	return ln, "both.test.:" + portOf(ln)

@@ -67,29 +67,34 @@ func raiseCardEvent(args ...string) error {
 	return nil
 }
 
-// onEachCardFault runs test once for each fault, in a process and on a fabric of its
-// own. The card is that of the present fabric, or else mlx5.
-func onEachCardFault(t *testing.T, test func(*testing.T, int)) {
+// onOwnFabric runs test in a process and on a fabric of its own, with further variables in
+// its environment. The card is that of the present fabric, or else mlx5.
+func onOwnFabric(t *testing.T, test func(), env ...string) {
 	script, err := os.Readlink(modelEventScript)
 	if err != nil || rdmaAddr == "" {
 		t.Skip("this test needs the model NIC; scripts/test runs it there")
 	}
+	if os.Getenv(ownFabricVariable) != "" {
+		test()
+		return
+	}
+	t.Parallel()
+	self, err := os.Executable()
+	must(t, err)
+	cmd := exec.Command(filepath.Join(filepath.Dir(script), "run"), "-n", self, "-test.run", "^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), ownFabricVariable+"=1", "MODELNIC_CARD="+cmp.Or(os.Getenv("MODELNIC_CARD"), "mlx5"), "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(cmd.Env, env...)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+// onEachCardFault runs test once for each fault, on a fabric of its own.
+func onEachCardFault(t *testing.T, test func(*testing.T, int)) {
 	t.Parallel()
 	for i, fault := range cardFaults {
 		t.Run(fault.event, func(t *testing.T) {
-			if os.Getenv(ownFabricVariable) != "" {
-				test(t, i)
-				return
-			}
-			t.Parallel()
-			self, err := os.Executable()
-			must(t, err)
-			cmd := exec.Command(filepath.Join(filepath.Dir(script), "run"), "-n", self, "-test.run", "^"+t.Name()+"$")
-			cmd.Env = append(os.Environ(), ownFabricVariable+"=1", cardFaultVariable+"="+strconv.Itoa(i),
-				"MODELNIC_CARD="+cmp.Or(os.Getenv("MODELNIC_CARD"), "mlx5"), "GORACE=atexit_sleep_ms=0")
-			if out, err := cmd.CombinedOutput(); err != nil {
-				t.Fatalf("%v\n%s", err, out)
-			}
+			onOwnFabric(t, func() { test(t, i) }, cardFaultVariable+"="+strconv.Itoa(i))
 		})
 	}
 }

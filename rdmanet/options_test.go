@@ -119,7 +119,7 @@ func checkListenerDeadline(t *testing.T, ln net.Listener, dialNetwork string) {
 
 func TestDialerResolver(t *testing.T) {
 	t.Cleanup(rdmanet.SetHeadStart(patience))
-	t.Cleanup(rdmanet.SetTransport("auto", sim.New(sim.Config{})))
+	autoOver(t, sim.New(sim.Config{}))
 	resolveWith(t, &net.Resolver{PreferGo: true, Dial: failToDial})
 	d := rdmanet.Dialer{Resolver: loopbackResolver(0)}
 	for _, c := range []struct{ listener, dialer, want string }{

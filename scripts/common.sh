@@ -21,7 +21,7 @@ need_all() {
 # need_model: what scripts/modelnic/run needs, and the programs that are compared on it. It also
 # downloads the Go modules, since the model's network has no way out. Call it before entering that.
 need_model() {
-  need gcc libc6-dev binutils iproute2 util-linux libibverbs-dev librdmacm-dev perftest rdmacm-utils
+  need gcc libc6-dev binutils iproute2 nftables util-linux libibverbs-dev librdmacm-dev perftest rdmacm-utils
   [[ ! -d /dev/infiniband/fabric ]] || return 0
   local module
   for module in go.mod */go.mod; do go -C "$(dirname "$module")" mod download; done

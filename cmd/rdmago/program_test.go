@@ -44,6 +44,8 @@ func testPackageNet(t *testing.T, flags ...string) {
 			{"network=verbs,only=127.0.0.2", "verbs", "Only", "127.0.0.2:0 127.0.0.1:0"},
 			{"only=" + port, "rdma", "Only", "127.0.0.1" + port + " 127.0.0.1:0"},
 			{"network=rdma,only=192.0.2.0/24", "", "WildcardServesTCP", ""},
+			{"", "", "MD5Key", ""},
+			{"", "", "DeferredAccept", ""},
 			{"", "", "Fallback", ""},
 		}
 	}

@@ -131,7 +131,11 @@ func (l *Listener) accept(req fabric.Request, peer wire.Hello, c *Conn) bool {
 	r.ports = l.engine.ports.join(portKey{r.info.Local, r.info.Remote.Addr()})
 	l.trunks.Store(r, nil)
 	err = r.agree(hello, peer)
-	r.adopt(c).port = l.engine.ports.take(r.ports, r.info.Remote.Port())
+	port := r.info.Remote.Port()
+	if l.cfg.Guarded { // TCP may have given the link's port number to another client
+		r.guard, hello.Guarded, port = &guard{port: peer.Port}, true, peer.Port
+	}
+	r.adopt(c).port = l.engine.ports.take(r.ports, port)
 	r.trunk.AddFirst(&c.stream, c.port)
 	r.countStream()
 	r.dials.entered++
@@ -177,10 +181,14 @@ const backlogShare = 8
 func (c *Conn) requested() {
 	r := c.runner
 	r.countStream()
-	if r.dials.entered*backlogShare < r.listener.cfg.Backlog {
+	admitted := r.admitsStreams()
+	if admitted && r.dials.entered*backlogShare < r.listener.cfg.Backlog {
 		c.enterBacklog()
 	} else {
 		c.queued = r.dials.waiting.PushBack(c)
+	}
+	if !admitted { // the dialer then makes a new trunk, and so a new proof
+		r.trunk.Retire()
 	}
 }
 
@@ -223,13 +231,18 @@ func (c *Conn) answer() {
 
 // established hands a stream that the dialer has confirmed to Accept.
 func (c *Conn) established() {
-	open := c.inUse() && c.runner.listener.backlog.push(c)
+	r, l := c.runner, c.runner.listener
+	open := c.inUse() && r.wasProved() && l.backlog.push(c)
 	c.leaveDialQueue()
 	if open {
 		metrics.accepted.Add(1)
-	} else {
-		c.end(trunk.Reset)
+		return
 	}
+	if !r.wasProved() {
+		l.logRefusal(r.info.Local, r.info.Remote, errUnproved)
+	}
+	l.backlog.leave(&c.ticket)
+	c.end(trunk.Reset)
 }
 
 // brokenOff is called when a stream has ended that the dialer never confirmed.

@@ -56,6 +56,9 @@ func (c *Conn) end(how trunk.Ending) {
 	if c.inUse() && r.ports != nil && c.port != 0 {
 		r.engine.ports.put(r.ports, c.port)
 	}
+	if c.inUse() && c.releasePort != nil {
+		c.releasePort()
+	}
 	c.reads.stopTimers()
 	c.writes.stopTimers()
 	c.stopMemory(net.ErrClosed)

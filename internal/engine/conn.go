@@ -39,6 +39,7 @@ type Conn struct {
 	closer        closer
 	keepAlive     net.KeepAliveConfig
 	stalls        uint64
+	releasePort   func() // undoes reservePort, or is nil
 
 	// These are for the listener.
 	queued *list.Element // in the runner's dialQueue, or nil

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,9 @@ import (
 
 // backlogPause is how long a dial waits after a full backlog has refused it a trunk.
 const backlogPause = 100 * time.Millisecond
+
+// portTries is how many streams a dial opens for one whose source port TCP is not using.
+const portTries = 32
 
 var (
 	errBacklogFull    = errors.New("the listener's backlog is full")
@@ -37,6 +41,9 @@ func (p Pending) Open() *Conn {
 	return c
 }
 
+// IsProved reports whether the listener has shown that it holds the TCP port of its address.
+func (p Pending) IsProved() bool { return p.conn.runner.prover != nil }
+
 // Drop ends the connection without the listener's application ever knowing.
 func (p Pending) Drop() { p.conn.reset() }
 
@@ -45,12 +52,29 @@ func (p Pending) Drop() { p.conn.reset() }
 func (e *Engine) Dial(ctx context.Context, local, remote netip.AddrPort, cfg Config) (p Pending, err error) {
 	cfg = cfg.withDefaults()
 	cfg.DisableSharing = cfg.DisableSharing || cfg.RemoteMemory || local.Port() != 0
-	if cfg.DisableSharing {
-		p.conn, err = e.dialTrunk(ctx, local, remote, cfg)
-	} else {
-		p.conn, err = e.dialShared(ctx, local, remote, cfg)
+	for try := 1; ; try++ {
+		if cfg.DisableSharing {
+			p.conn, err = e.dialTrunk(ctx, local, remote, cfg)
+		} else {
+			p.conn, err = e.dialShared(ctx, local, remote, cfg)
+		}
+		if err != nil {
+			return Pending{}, err
+		}
+		err = p.conn.reservePort(local.Port() != 0)
+		if err == nil {
+			return p, nil
+		}
+		p.Drop()
+		if !errors.Is(err, syscall.EADDRINUSE) || local.Port() != 0 || try == portTries {
+			return Pending{}, err
+		}
 	}
-	return p, err
+}
+
+// canOpen reports whether the dialer may ask for another stream.
+func (r *runner) canOpen() bool {
+	return r.phase == connected && r.trunk.CanOpen() && (r.prover == nil || r.prover.err == nil)
 }
 
 // open asks for a stream on r, and waits for the answer. After errTrunkGone, another
@@ -59,8 +83,9 @@ func (r *runner) open(ctx context.Context, cfg Config) (*Conn, error) {
 	c := newConn(cfg.Logger)
 	r.mu.Lock()
 	defer r.unlock()
-	if r.phase != connected || !r.trunk.CanOpen() {
-		return nil, errTrunkGone
+	r.awaitFreshProof(ctx, cfg.Spare)
+	if !r.canOpen() || ctx.Err() != nil {
+		return nil, cmp.Or(ctx.Err(), errTrunkGone)
 	}
 	s := &r.adopt(c).stream
 	r.trunk.Open(s)
@@ -109,6 +134,8 @@ func (e *Engine) connect(ctx context.Context, local, remote netip.AddrPort, cfg 
 	if err != nil {
 		return nil, err
 	}
+	spare := cfg.Spare
+	cfg.Spare = nil // which the trunk would keep from the collector
 	r, err := e.newRunner(ep, cfg, nil)
 	if err != nil {
 		ep.Stop()
@@ -118,7 +145,7 @@ func (e *Engine) connect(ctx context.Context, local, remote netip.AddrPort, cfg 
 	r.mu.Lock()
 	defer r.unlock()
 	r.route = e.routeOf(local, remote, cfg)
-	port, err := r.connect(ctx, remote.Addr())
+	port, err := r.connect(ctx, local.Port(), remote.Addr())
 	if err == nil && local.Port() != 0 && port != local.Port() {
 		err = errNoPort
 	}
@@ -132,12 +159,20 @@ func (e *Engine) connect(ctx context.Context, local, remote netip.AddrPort, cfg 
 	r.countStream()
 	r.link.StartNudging(r.now())
 	r.start()
+	if r.prover != nil {
+		err = r.awaitFirstProof(ctx, c, local.Port(), spare)
+	}
+	if err != nil {
+		c.end(trunk.Reset)
+		return nil, err
+	}
 	return c, nil
 }
 
 // connect makes the dialer's handshake, and returns the source port of the first stream.
-func (r *runner) connect(ctx context.Context, dialled netip.Addr) (port uint16, err error) {
+func (r *runner) connect(ctx context.Context, from uint16, dialled netip.Addr) (port uint16, err error) {
 	hello := r.hello()
+	hello.Port = from
 	// Over TCP the listener sees the true addresses, which a port forward changes.
 	if dialled.IsLoopback() && !r.info.Soft {
 		hello.Loopback = dialled.WithZone("")
@@ -158,6 +193,9 @@ func (r *runner) connect(ctx context.Context, dialled netip.Addr) (port uint16, 
 		return 0, errListenerClosed
 	case r.phase != handshaking:
 		return 0, dialError(r.life.cause)
+	}
+	if peer.Guarded {
+		r.prover = new(prover)
 	}
 	err = r.agree(hello, peer)
 	if port = peer.Port; port == 0 || peer.Addresses != hello.Addresses {

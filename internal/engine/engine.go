@@ -19,6 +19,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/engine/link"
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
+	"github.com/rdmanet/rdmanet/internal/engine/proof"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -63,6 +64,7 @@ func (e *Engine) With(t fabric.Transport, scope string) *Engine { return &Engine
 // Config configures a connection. The zero value works.
 type Config struct {
 	Logger *zap.Logger
+	Spare  *proof.Spare // of a dial that can use TCP instead
 
 	// These describe the trunk, so dials that differ in any of them do not share one.
 	KeepAlive      time.Duration // 0 is 15 s; negative is off

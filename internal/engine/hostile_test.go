@@ -184,6 +184,7 @@ func TestHostileMessages(t *testing.T) {
 		"ended twice":              just(plain(wire.Fin)),
 		"claim to have read":       just(build(none, wire.AppendCount(nil, wire.Close, 1, 1))),
 		"with 1 streams open":      just(build(none, frame(wire.Bye, 0))),
+		"belongs to no proof":      just(announce(1)),
 		"was not agreed on":        just(exportMessage(0)),
 		"beyond the trunk's": just(
 			build(none, frame(wire.Open, 2), frame(wire.Data, 1, source[:1000]...)),

@@ -31,6 +31,11 @@ const (
 type ListenConfig struct {
 	Backlog int // most connections that have been answered and wait for Accept
 	V6Only  bool
+
+	// Guarded says that dialers must prove that the TCP port of the same address admits
+	// them. The owner passes that port's connections to TakeClaim.
+	Guarded bool
+
 	Config
 }
 
@@ -45,6 +50,7 @@ type Listener struct {
 	cancel context.CancelCauseFunc
 
 	backlog    backlog
+	claims     *claimTable
 	trunks     sync.Map // holds each *runner that has not finished, as a key
 	idleTrunks atomic.Int32
 	requests   semaphore      // has a token for each request for a trunk that waits for the backlog
@@ -64,7 +70,7 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 		return nil, err
 	}
 	l := &Listener{
-		engine: e, inner: inner, cfg: cfg, requests: make(semaphore, maxWaitingRequests),
+		engine: e, inner: inner, cfg: cfg, claims: newClaimTable(), requests: make(semaphore, maxWaitingRequests),
 		backlog: backlog{size: cfg.Backlog, changed: make(chan struct{}, 1)},
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
@@ -132,6 +138,9 @@ func (l *Listener) countIdle(idle bool) (tooMany bool) {
 
 // Addr returns the address listened on.
 func (l *Listener) Addr() netip.AddrPort { return l.inner.Addr() }
+
+// Done returns a channel that is closed once l has been closed or has failed.
+func (l *Listener) Done() <-chan struct{} { return l.ctx.Done() }
 
 // Accept returns the next connection. An error is final.
 func (l *Listener) Accept() (*Conn, error) { return l.AcceptUntil(nil) }

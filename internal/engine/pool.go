@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/engine/proof"
 )
 
 // addPause is how long no trunk is added to a route after that has failed.
@@ -17,11 +19,11 @@ const addPause = 5 * time.Second
 type route struct {
 	scope         string
 	local, remote netip.AddrPort
-	cfg           Config // without the logger
+	cfg           Config // without Logger and Spare
 }
 
 func (e *Engine) routeOf(local, remote netip.AddrPort, cfg Config) route {
-	cfg.Logger = nil
+	cfg.Logger, cfg.Spare = nil, nil
 	return route{e.scope, local, remote, cfg}
 }
 
@@ -39,6 +41,7 @@ type routeTrunks struct {
 
 // An attempt is the making of a trunk, which other dials wait for.
 type attempt struct {
+	spare    *proof.Spare  // of the dial that makes it
 	done     chan struct{} // closed once the rest is set
 	err      error         // that they would get too
 	unshared bool          // the listener or the path allows no sharing
@@ -51,17 +54,18 @@ func (e *Engine) dialShared(ctx context.Context, local, remote netip.AddrPort, c
 		runners := e.pool.runnersOf(to)
 		r, allBusy := leastLoaded(runners)
 		if r == nil || allBusy && len(runners) < e.maxTrunks() {
-			a, mine := e.pool.join(to, runners, r != nil)
+			a, mine := e.pool.join(to, runners, r != nil, cfg.Spare)
 			switch {
 			case mine:
 				c, err := e.dialTrunk(ctx, local, remote, cfg)
-				e.pool.finish(to, c, err, ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded))
+				e.pool.finish(to, c, err, ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errDialUsesTCP))
 				if err == nil || r == nil {
 					return c, err
 				}
 			case r == nil && a == nil: // the route's trunks have changed
 				continue
 			case r == nil:
+				cfg.Spare.Follow(a.spare)
 				select {
 				case <-a.done:
 				case <-ctx.Done():
@@ -90,7 +94,7 @@ func leastLoaded(runners []*runner) (best *runner, bestIsBusy bool) {
 	var fewest int
 	for _, r := range runners {
 		r.mu.Lock()
-		usable, busy, streams := r.phase == connected && r.trunk.CanOpen(), r.link.IsBusy(), r.trunk.Len()
+		usable, busy, streams := r.canOpen(), r.link.IsBusy(), r.trunk.Len()
 		r.mu.Unlock()
 		if usable && (best == nil || bestIsBusy && !busy || busy == bestIsBusy && streams < fewest) {
 			best, bestIsBusy, fewest = r, busy, streams
@@ -110,7 +114,7 @@ func (p *pool) runnersOf(to route) []*runner {
 
 // join returns the attempt to add a trunk to a route that had the seen ones, and whether
 // the caller must make it. It returns nil if there is no call for one now.
-func (p *pool) join(to route, seen []*runner, optional bool) (a *attempt, mine bool) {
+func (p *pool) join(to route, seen []*runner, optional bool, spare *proof.Spare) (a *attempt, mine bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	trunks := p.routes[to]
@@ -124,12 +128,12 @@ func (p *pool) join(to route, seen []*runner, optional bool) (a *attempt, mine b
 		return nil, false
 	}
 	if mine = trunks.attempt == nil; mine {
-		trunks.attempt = &attempt{done: make(chan struct{})}
+		trunks.attempt = &attempt{spare: spare, done: make(chan struct{})}
 	}
 	return trunks.attempt, mine
 }
 
-// finish records the result of an attempt. If the dial's own context has ended it, those
+// finish records the result of an attempt. If the dial itself has given it up, those
 // who wait try for themselves.
 func (p *pool) finish(to route, first *Conn, err error, interrupted bool) {
 	p.mu.Lock()

@@ -11,6 +11,10 @@ import (
 const (
 	firstPort = 1024
 	portCount = 1<<16 - firstPort
+
+	// Linux's TCP takes its source ports from 32768 up by default. The ports below that
+	// are used first, since a dialer need not reserve them.
+	lowPortCount = 32768 - firstPort
 )
 
 // A portTable holds the source ports that are in use. The zero value is empty.
@@ -28,7 +32,7 @@ type portKey struct {
 type portSet struct {
 	key    portKey
 	used   map[uint16]struct{}
-	next   int // where the search for a free one starts, so that a port is not soon used again
+	last   int // the search for a free one starts behind it, so that a port is not soon used again
 	trunks int
 }
 
@@ -41,7 +45,7 @@ func (t *portTable) join(key portKey) *portSet {
 		if t.sets == nil {
 			t.sets = map[portKey]*portSet{}
 		}
-		set = &portSet{key: key, used: map[uint16]struct{}{}, next: rand.IntN(portCount)}
+		set = &portSet{key: key, used: map[uint16]struct{}{}, last: rand.IntN(lowPortCount)}
 		t.sets[key] = set
 	}
 	set.trunks++
@@ -62,12 +66,17 @@ func (t *portTable) take(set *portSet, wanted uint16) uint16 {
 	if len(set.used) >= portCount {
 		return 0
 	}
+	count := portCount
+	if len(set.used) < lowPortCount*3/4 {
+		count = lowPortCount
+	}
 	for {
 		if _, used := set.used[wanted]; !used && wanted != 0 {
 			set.used[wanted] = struct{}{}
 			return wanted
 		}
-		wanted, set.next = uint16(firstPort+set.next), (set.next+1)%portCount
+		set.last = (set.last + 1) % count
+		wanted = uint16(firstPort + set.last)
 	}
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -11,6 +12,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
 	"github.com/rdmanet/rdmanet/internal/engine/poller"
 	"github.com/rdmanet/rdmanet/internal/engine/trunk"
+	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -38,6 +40,8 @@ type runner struct {
 	listener *Listener // nil at the dialer
 	route    route     // at the dialer
 	ports    *portSet  // at the listener
+	prover   *prover   // at the dialer of a guarded listener
+	guard    *guard    // at a guarded listener
 
 	leftPool bool // the pool's lock guards it
 
@@ -81,7 +85,8 @@ func (e *Engine) newRunner(ep fabric.Endpoint, cfg Config, l *Listener) (*runner
 	})
 	r.trunk = trunk.New(trunk.Config{
 		Link: r.link, Dialer: l == nil, Now: r.member.Now, Window: cfg.Window, Windows: cfg.Windows,
-		NewStream: func() *trunk.Stream { return &r.adopt(newConn(cfg.Logger)).stream },
+		NewStream:    func() *trunk.Stream { return &r.adopt(newConn(cfg.Logger)).stream },
+		ReceiveProof: r.receiveProof,
 	})
 	r.keepAlives.init(cfg)
 	metrics.trunks.Add(1)
@@ -166,6 +171,16 @@ func (h *handler) Flush()              { (*runner)(h).flush() }
 func (h *handler) Unlocked(f func())   { (*runner)(h).unlocked(f) }
 func (h *handler) Abort(err error)     { (*runner)(h).abort(err) }
 func (h *handler) ProbesInFlight() int { return h.link.ProbesInFlight() }
+
+func (r *runner) receiveProof(f wire.Frame) error {
+	switch {
+	case r.prover != nil:
+		return r.prover.receive(&f)
+	case r.guard != nil && f.Type == wire.Announce:
+		return r.announced(f.Announcement())
+	}
+	return fmt.Errorf("frame of type %d, which belongs to no proof", f.Type)
+}
 
 // startIfHeard starts an acceptor once the dialer's first message has come.
 func (r *runner) startIfHeard() {

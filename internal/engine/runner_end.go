@@ -116,7 +116,18 @@ func (r *runner) finish() {
 	if r.memory != nil {
 		r.memory.PeerIsIdle()
 	}
+	r.endProof()
 	go r.release()
+}
+
+// endProof ends a proof that is under way, at either end.
+func (r *runner) endProof() {
+	if p := r.prover; p != nil && p.stop != nil {
+		p.stop(dialError(r.life.cause))
+	}
+	if g := r.guard; g != nil && g.claim != nil {
+		g.claim.withdraw()
+	}
 }
 
 // release gives back the endpoint and all registered memory, which may block.

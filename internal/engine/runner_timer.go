@@ -153,6 +153,8 @@ func (r *runner) giveUpAt() (at time.Duration) {
 	case r.phase != connected:
 	case r.trunk.IsSpent():
 		at = r.life.idleSince + byeTimeout
+	case !r.wasProved():
+		at = r.life.startedAt + openTimeout
 	case r.trunk.OnlyClosing() && len(r.closers) == 0:
 		at = trunk.Earliest(r.deadAt(), max(r.trunk.ProgressAt(), r.life.lastClose)+maxLinger)
 	default:
@@ -170,6 +172,8 @@ func (r *runner) giveUp(now time.Duration) {
 		r.abort(errNoOpen)
 	case r.phase == draining, r.trunk.IsSpent():
 		r.finish()
+	case !r.wasProved():
+		r.abort(errUnproved)
 	default:
 		silence := (now - r.lastHeard()).Round(time.Second)
 		r.abort(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer for %v", silence)))

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/rdmanet/rdmanet/internal/transport/hca"
 )
 
 // This file opens RDMA and TCP under one port number, in the right order.
@@ -24,8 +26,8 @@ const refusalsSettle = 20 * time.Millisecond
 var errConfined = errors.New("the socket is bound to a device or has a mark")
 
 // ListenBeside listens on addr both on the named network and, through openTCP, on TCP.
-// The Listener owns the TCPListener. It is nil if the network is "auto" and must make do
-// with TCP. Any other network needs both.
+// The Listener owns the TCPListener. It is nil if the network is "auto" and will never have
+// more than TCP. Any other network needs both.
 func (lc ListenConfig) ListenBeside(ctx context.Context, network string, addr netip.AddrPort, openTCP TCPSide) (*Listener, TCPListener, error) {
 	t, err := lc.prepare(network, addr.String())
 	if err != nil {
@@ -46,26 +48,25 @@ func (lc *ListenConfig) listenBeside(ctx context.Context, t target, addr netip.A
 // listenRDMAFirst is for a port that clients may be dialling already, as when a
 // server restarts. One that found only TCP open would stay on TCP.
 func (lc *ListenConfig) listenRDMAFirst(t target, addr netip.AddrPort, openTCP TCPSide) (*Listener, TCPListener, error) {
-	var rdma *Listener
-	var rdmaErr error
+	var rdma rdmaSide
 	tcp, err := openTCP(func(opts SocketOptions) error {
-		rdma, rdmaErr = lc.listenRDMASide(t, addr, opts)
+		rdma = lc.listenRDMASide(t, addr, opts)
 		switch {
-		case rdmaErr == nil:
+		case rdma.err == nil:
 			time.Sleep(refusalsSettle)
 		case t.family != familyAuto:
-			return rdmaErr
+			return rdma.err
 		}
 		return nil
 	})
 	if err != nil {
-		if rdma != nil {
-			_ = rdma.Close() // err is the one to report
+		if rdma.port != nil {
+			_ = rdma.port.release() // err is the one to report
 			err = explainSharedPort(t, err)
 		}
 		return nil, nil, err
 	}
-	return lc.join(rdma, rdmaErr, tcp), tcp, nil
+	return lc.join(t, rdma, tcp), tcp, nil
 }
 
 // listenTCPFirst lets TCP choose the port, or decide whether the program may have it.
@@ -79,10 +80,11 @@ func (lc *ListenConfig) listenTCPFirst(t target, addr netip.AddrPort, openTCP TC
 		if err != nil {
 			return nil, nil, err
 		}
-		rdma, err := lc.listenRDMASide(t, netip.AddrPortFrom(addr.Addr(), tcp.AddrPort().Port()), opts)
+		rdma := lc.listenRDMASide(t, netip.AddrPortFrom(addr.Addr(), tcp.AddrPort().Port()), opts)
+		err = rdma.err
 		retry := errors.Is(err, syscall.EADDRINUSE) && addr.Port() == 0 && try < portTries
 		if err == nil || t.family == familyAuto && !retry {
-			return lc.join(rdma, err, tcp), tcp, nil
+			return lc.join(t, rdma, tcp), tcp, nil
 		}
 		_ = tcp.Close() // it has had no connection
 		switch {
@@ -94,21 +96,39 @@ func (lc *ListenConfig) listenTCPFirst(t target, addr netip.AddrPort, openTCP TC
 	}
 }
 
-func (lc *ListenConfig) listenRDMASide(t target, addr netip.AddrPort, opts SocketOptions) (*Listener, error) {
-	if t.family == familyAuto && opts.Confined {
-		return nil, errConfined
-	}
-	return lc.listenEngine(t, addr, opts)
+// An rdmaSide is the result of opening RDMA beside TCP.
+type rdmaSide struct {
+	port *enginePort
+	err  error
+	open func() (*enginePort, error) // tries again; nil if RDMA must not be used
 }
 
-// join adds tcp to rdma, or logs why there is no such listener.
-func (lc *ListenConfig) join(rdma *Listener, rdmaErr error, tcp TCPListener) *Listener {
-	if rdmaErr != nil {
-		lc.logger().Warn("listening on TCP alone", zap.Stringer("local", net.TCPAddrFromAddrPort(tcp.AddrPort())), zap.Error(rdmaErr))
-		return nil
+func (lc *ListenConfig) listenRDMASide(t target, addr netip.AddrPort, opts SocketOptions) rdmaSide {
+	if t.family == familyAuto && opts.Confined {
+		return rdmaSide{err: errConfined}
 	}
-	rdma.addTCP(tcp)
-	return rdma
+	side := rdmaSide{open: func() (*enginePort, error) { return lc.holdPort(t, addr, opts.ReusePort) }}
+	side.port, side.err = side.open()
+	return side
+}
+
+// hasCard reports whether RDMA is worth trying again later. Only tests replace it.
+var hasCard = hca.MayServeBesideTCP
+
+// join returns the listener for both sides, or nil if there will only ever be tcp.
+func (lc *ListenConfig) join(t target, rdma rdmaSide, tcp TCPListener) *Listener {
+	addr := net.TCPAddrFromAddrPort(tcp.AddrPort())
+	if rdma.err != nil {
+		lc.logger().Warn("listening on TCP alone", zap.Stringer("local", addr), zap.Error(rdma.err))
+		if rdma.open == nil || !hasCard() {
+			return nil
+		}
+	}
+	l := newListener(t, addr, rdma.port, lc.logger())
+	l.tcp = tcp
+	l.workers.Go(l.feed)
+	l.workers.Go(func() { l.keepPort(rdma.port, rdma.open) })
+	return l
 }
 
 // explainSharedPort adds the likely cause to the error of a listener that could have its

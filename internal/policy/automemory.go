@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
 // This file holds what "auto" remembers of the peers that RDMA did not reach.
@@ -47,7 +49,8 @@ func (k peerKey) wholeHost() peerKey {
 
 // isSilence reports whether an RDMA dial failed because nothing on the host answered.
 func isSilence(err error) bool {
-	return errors.Is(err, errRDMASlow) || errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH)
+	unanswered := errors.Is(err, errRDMASlow) || errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH)
+	return unanswered && !errors.Is(err, engine.ErrNoProof)
 }
 
 // A failureCache tells two kinds of failure apart. Silence costs a delay and concerns the
@@ -57,10 +60,10 @@ func isSilence(err error) bool {
 type failureCache struct {
 	mu           sync.Mutex // guards the rest
 	hosts, ports failureTable
-	rechecks     int // under way
+	rechecks     map[peerKey]bool // the hosts that have one under way
 }
 
-var failures = failureCache{hosts: failureTable{}, ports: failureTable{}}
+var failures = failureCache{hosts: failureTable{}, ports: failureTable{}, rechecks: map[peerKey]bool{}}
 
 type failure struct {
 	reason  error
@@ -69,15 +72,21 @@ type failure struct {
 
 type failureTable map[peerKey]failure
 
-// put adds or renews an entry. A full table drops an arbitrary one to make room.
+// put adds or renews an entry.
 func (t failureTable) put(key peerKey, reason error) {
-	if _, known := t[key]; !known && len(t) >= maxRemembered {
-		for other := range t {
-			delete(t, other)
+	putWithin(t, key, failure{reason, time.Now().Add(retryAfter)})
+}
+
+// putWithin sets an entry of a table that holds at most maxRemembered. A full one drops an
+// arbitrary entry first.
+func putWithin[K comparable, V any](table map[K]V, key K, value V) {
+	if _, known := table[key]; !known && len(table) >= maxRemembered {
+		for other := range table {
+			delete(table, other)
 			break
 		}
 	}
-	t[key] = failure{reason, time.Now().Add(retryAfter)}
+	table[key] = value
 }
 
 // dropSomeExpired looks at a few arbitrary entries. A call for each new entry keeps the
@@ -94,18 +103,13 @@ func (t failureTable) dropSomeExpired() {
 	}
 }
 
-// recall returns the reason why a dial should not try RDMA, or nil. If it also returns
-// true, the caller must recheck the host and then call endRecheck.
-func (c *failureCache) recall(key peerKey) (recheck bool, reason error) {
+// recall returns the reason why a dial should not try RDMA, or nil. It also reports
+// whether the host is due for a recheck.
+func (c *failureCache) recall(key peerKey) (recheckDue bool, reason error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if f, ok := c.hosts[key.wholeHost()]; ok {
-		recheck = !time.Now().Before(f.retryAt) && c.rechecks < maxRechecks
-		if recheck {
-			c.rechecks++
-			c.hosts.put(key.wholeHost(), f.reason)
-		}
-		return recheck, f.reason
+		return !time.Now().Before(f.retryAt), f.reason
 	}
 	if f := c.ports[key]; time.Now().Before(f.retryAt) {
 		return false, f.reason
@@ -114,10 +118,25 @@ func (c *failureCache) recall(key peerKey) (recheck bool, reason error) {
 	return false, nil
 }
 
-func (c *failureCache) endRecheck() {
+// beginRecheck reports whether the caller may recheck key's host. If so, it calls endRecheck.
+func (c *failureCache) beginRecheck(key peerKey) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.rechecks--
+	host := key.wholeHost()
+	if c.rechecks[host] || len(c.rechecks) == maxRechecks {
+		return false
+	}
+	c.rechecks[host] = true
+	if f, ok := c.hosts[host]; ok {
+		c.hosts.put(host, f.reason)
+	}
+	return true
+}
+
+func (c *failureCache) endRecheck(key peerKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.rechecks, key.wholeHost())
 }
 
 func (c *failureCache) remember(key peerKey, reason error) {

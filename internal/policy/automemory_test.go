@@ -23,7 +23,7 @@ func TestFailureCacheDropsPortsThatAreNotDialledAgain(t *testing.T) {
 
 func TestFailureCacheWithManyHosts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := failureCache{hosts: failureTable{}, ports: failureTable{}}
+		c := failureCache{hosts: failureTable{}, ports: failureTable{}, rechecks: map[peerKey]bool{}}
 		key := func(i int) peerKey { return peerKey{host: strconv.Itoa(i), port: "80"} }
 		const hosts = maxRemembered + 100
 		for i := range hosts {
@@ -39,7 +39,7 @@ func TestFailureCacheWithManyHosts(t *testing.T) {
 			if reason != nil {
 				remembered++
 			}
-			if recheck {
+			if recheck && c.beginRecheck(key(i)) {
 				rechecks++
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/engine/proof"
 )
 
 // A Dialer has the fields of rdmanet.Dialer, which describes them, and one more.
@@ -23,8 +24,9 @@ type Dialer struct {
 	Config
 
 	// DialTCP, if set, makes the TCP connection of "auto" in place of package net. A dial
-	// calls it at most once, and not after it has returned.
-	DialTCP func(context.Context) (Socket, error)
+	// calls it at most once, and not after it has returned. spare is nil, or a connection to
+	// the same address that the server has accepted already. DialTCP must use or close it.
+	DialTCP func(ctx context.Context, spare *net.TCPConn) (Socket, error)
 }
 
 // Dial connects to address on the named network.
@@ -46,7 +48,7 @@ func (d Dialer) Dial(ctx context.Context, network, address string) (Conn, error)
 	case t.family == familyAuto && !d.RemoteMemory:
 		return d.dialAuto(ctx, t)
 	}
-	pending, err := d.dialEngine(ctx, t, fallbackDelay, func() {})
+	pending, err := d.dialEngine(ctx, t, fallbackDelay, nil, func() {})
 	if err != nil {
 		return Conn{}, err
 	}
@@ -64,8 +66,9 @@ func (d *Dialer) netDialer() *net.Dialer {
 // dialEngine tries t's addresses in the order that package net does, with the
 // second family familyDelay behind the first. It calls resolved once the look-up
 // has ended.
-func (d *Dialer) dialEngine(ctx context.Context, t target, familyDelay time.Duration, resolved func()) (engine.Pending, error) {
+func (d *Dialer) dialEngine(ctx context.Context, t target, familyDelay time.Duration, spare *proof.Spare, resolved func()) (engine.Pending, error) {
 	cfg, cfgErr := d.engineConfig()
+	cfg.Spare = spare
 	var one [1]netip.AddrPort // so that an IP address costs no allocation
 	local, remotes, err := d.endpoints(ctx, t, one[:0])
 	resolved()

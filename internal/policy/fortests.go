@@ -13,11 +13,12 @@ import (
 // SetTransport runs the named network over t until restore is called. No dial
 // or listen may run meanwhile.
 func SetTransport(network string, t fabric.Transport) (restore func()) {
-	old := engines[family(network)]
+	old, oldHasCard := engines[family(network)], hasCard
+	hasCard = func() bool { return true }
 	engines[family(network)] = engine.NewEngine(t)
 	forgetFailures()
 	return func() {
-		engines[family(network)] = old
+		engines[family(network)], hasCard = old, oldHasCard
 		forgetFailures()
 	}
 }
@@ -27,6 +28,9 @@ func forgetFailures() {
 	defer failures.mu.Unlock()
 	clear(failures.hosts)
 	clear(failures.ports)
+	warned.mu.Lock()
+	defer warned.mu.Unlock()
+	clear(warned.addresses)
 }
 
 // SetHeadStart gives RDMA that long on "auto", on the terms of SetTransport.
@@ -51,7 +55,7 @@ func AgeFailures() {
 func Rechecks() int {
 	failures.mu.Lock()
 	defer failures.mu.Unlock()
-	return failures.rechecks
+	return len(failures.rechecks)
 }
 
 // SetEnvironment stands for a value of RDMANET, on the terms of SetTransport.

@@ -50,7 +50,7 @@ func (lc ListenConfig) Listen(ctx context.Context, network, address string) (Acc
 	if err != nil {
 		return nil, OpError("listen", t.network, nil, nil, err)
 	}
-	if t.family == familyAuto && !lc.RemoteMemory {
+	if lc.isGuarded(t) {
 		return lc.listenAuto(ctx, t, addr)
 	}
 	l, err := lc.listenEngine(t, addr, SocketOptions{})
@@ -59,6 +59,9 @@ func (lc ListenConfig) Listen(ctx context.Context, network, address string) (Acc
 	}
 	return l, nil
 }
+
+// isGuarded reports whether a listener on t serves only the clients that its TCP port admits.
+func (lc *ListenConfig) isGuarded(t target) bool { return t.family == familyAuto && !lc.RemoteMemory }
 
 // ListenAlone listens on a network of the engine, with no TCP beside it.
 func (lc ListenConfig) ListenAlone(network string, addr netip.AddrPort, opts SocketOptions) (*Listener, error) {
@@ -103,7 +106,7 @@ func (t target) listenAddr(ctx context.Context) (netip.AddrPort, error) {
 func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort, opts SocketOptions) (*Listener, error) {
 	port, err := lc.holdPort(t, addr, opts.ReusePort)
 	if err != nil {
-		return nil, OpError("listen", t.network, nil, net.TCPAddrFromAddrPort(addr), err)
+		return nil, err
 	}
-	return newListener(t, port, lc.logger()), nil
+	return newListener(t, net.TCPAddrFromAddrPort(port.Addr()), port, lc.logger()), nil
 }

@@ -1,9 +1,8 @@
 package policy
 
 import (
-	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"sync"
@@ -12,71 +11,45 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
+	"github.com/rdmanet/rdmanet/internal/fifo"
 )
 
 // A Listener accepts streams of the engine, and the sockets of a TCP listener if it has
-// one. If RDMA then fails, which the engine logs, it carries on with TCP. Its owner must
-// close it.
+// one. It then serves TCP whether or not RDMA works. Its owner must close it.
 //
 // Accept waits in the engine, so a stream passes through no other goroutine. Whatever
 // else may end that wait closes the channel attention.
 type Listener struct {
-	target target
-	addr   *net.TCPAddr
-	log    *zap.Logger
-	port   *enginePort
-	tcp    TCPListener // may be nil
-	feeder sync.WaitGroup
+	target  target
+	addr    *net.TCPAddr
+	log     *zap.Logger
+	tcp     TCPListener     // may be nil
+	ctx     context.Context // ends when l is closed
+	cancel  context.CancelFunc
+	workers sync.WaitGroup // feed, check and keepPort
+	demand  chan struct{}  // has a token when feed should look again
 
-	mu        sync.Mutex // guards the rest
-	closed    bool
+	mu        sync.Mutex  // guards the rest
+	port      *enginePort // nil while l serves TCP alone
 	deadline  *deadline.Deadline
-	waiting   *tcpResult    // what the feeder has got from TCP, until Accept takes it
-	taken     sync.Cond     // wakes the feeder
-	tcpIsNext bool          // the engine had the last turn, so that neither side starves the other
-	attention chan struct{} // closed while l is closed, the deadline has passed, or a result is waiting
+	waiting   fifo.Queue[Accepted] // what TCP has given, until Accept takes it
+	tcpIsNext bool                 // the engine had the last turn, so that neither side starves the other
+	attention chan struct{}        // closed while l is closed, the deadline has passed, or a result is waiting
 }
 
-type tcpResult struct {
-	conn          Socket
-	local, remote fmt.Stringer
-	err           error
-}
-
-func newListener(t target, port *enginePort, log *zap.Logger) *Listener {
-	l := &Listener{target: t, addr: net.TCPAddrFromAddrPort(port.Addr()), log: log, port: port, attention: make(chan struct{})}
-	l.taken.L = &l.mu
+func newListener(t target, addr *net.TCPAddr, port *enginePort, log *zap.Logger) *Listener {
+	l := &Listener{target: t, addr: addr, log: log, port: port, demand: make(chan struct{}, 1), attention: make(chan struct{})}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.deadline = deadline.New(&l.mu, l.updateAttention)
 	return l
 }
 
-// addTCP makes l own tcp, and accept from it too. It precedes l's other methods.
-func (l *Listener) addTCP(tcp TCPListener) {
-	l.tcp, l.addr = tcp, net.TCPAddrFromAddrPort(tcp.AddrPort())
-	l.feeder.Go(l.feed)
-}
-
-// feed accepts from TCP, one connection ahead of the program.
-func (l *Listener) feed() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for !l.closed {
-		if l.waiting != nil {
-			l.taken.Wait()
-			continue
-		}
-		var r tcpResult
-		l.mu.Unlock()
-		r.conn, r.local, r.remote, r.err = l.tcp.Accept()
-		l.mu.Lock()
-		l.waiting = &r
-		l.updateAttention()
-	}
-}
-
 // updateAttention is called, with the lock, after each change of what attention stands for.
 func (l *Listener) updateAttention() {
-	needed := l.closed || l.deadline.Passed() || l.waiting != nil
+	l.setAttention(l.ctx.Err() != nil || l.deadline.Passed() || l.waiting.Len() > 0)
+}
+
+func (l *Listener) setAttention(needed bool) {
 	select {
 	case <-l.attention:
 		if !needed {
@@ -92,52 +65,64 @@ func (l *Listener) updateAttention() {
 // Accept returns the next connection.
 func (l *Listener) Accept() (Conn, error) {
 	for triedEngine := false; ; triedEngine = true {
-		tcp, attention, err := l.next(triedEngine)
-		if err != nil {
-			return Conn{}, l.opError("accept", err)
-		}
-		if tcp != nil {
-			if tcp.err == nil {
-				l.log.Info("accepted TCP, which the peer dialled", zap.Stringer("local", tcp.local), zap.Stringer("remote", tcp.remote))
-			}
-			return Conn{Socket: tcp.conn}, tcp.err
-		}
-		c, err := l.port.AcceptUntil(attention)
+		next, err := l.nextTurn(triedEngine)
 		switch {
-		case err == nil:
-			return newStream(c, l.target.family, l.log, "accepted"), nil
-		case l.tcp == nil && !errors.Is(err, os.ErrDeadlineExceeded):
+		case err != nil:
 			return Conn{}, l.opError("accept", err)
+		case next.tcp != nil:
+			return l.acceptedTCP(*next.tcp)
+		case next.port != nil:
+			c, err := next.port.AcceptUntil(next.attention)
+			if err == nil {
+				return newStream(c, l.target.family, l.log, "accepted"), nil
+			}
+			if l.tcp == nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+				return Conn{}, l.opError("accept", err)
+			}
 		}
-		<-attention // which is closed already, unless RDMA has failed
+		<-next.attention // which is closed already, unless there is no RDMA
 	}
 }
 
-// next returns the error that ends an Accept, or TCP's result if it is TCP's turn, or else
-// the channel that ends a wait for the engine.
-func (l *Listener) next(triedEngine bool) (tcp *tcpResult, attention <-chan struct{}, err error) {
+func (l *Listener) acceptedTCP(a Accepted) (Conn, error) {
+	if entry := l.log.Check(zap.InfoLevel, "accepted TCP, which the peer dialled"); entry != nil && a.Err == nil {
+		entry.Write(zap.Stringer("local", net.TCPAddrFromAddrPort(a.Local)), zap.Stringer("remote", net.TCPAddrFromAddrPort(a.Remote)))
+	}
+	return Conn{Socket: a.Conn}, a.Err
+}
+
+// A turn is what an Accept does next: return TCP's result, or else wait for the engine
+// until attention is closed.
+type turn struct {
+	tcp       *Accepted
+	port      *enginePort // may be nil
+	attention <-chan struct{}
+}
+
+func (l *Listener) nextTurn(triedEngine bool) (turn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.closed:
-		return nil, nil, net.ErrClosed
+	case l.ctx.Err() != nil:
+		return turn{}, net.ErrClosed
 	case l.deadline.Passed():
-		return nil, nil, os.ErrDeadlineExceeded
-	case l.waiting != nil && (l.tcpIsNext || triedEngine):
-		tcp, l.waiting, l.tcpIsNext = l.waiting, nil, false
+		return turn{}, os.ErrDeadlineExceeded
+	case l.waiting.Len() > 0 && (l.tcpIsNext || triedEngine):
+		a := l.waiting.Pop()
+		l.tcpIsNext = false
 		l.updateAttention()
-		l.taken.Signal()
-		return tcp, nil, nil
+		l.wakeFeeder()
+		return turn{tcp: &a}, nil
 	}
 	l.tcpIsNext = true
-	return nil, l.attention, nil
+	return turn{port: l.port, attention: l.attention}, nil
 }
 
 // SetDeadline sets the deadline of Accept.
 func (l *Listener) SetDeadline(t time.Time) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed {
+	if l.ctx.Err() != nil {
 		return l.opError("set", net.ErrClosed)
 	}
 	l.deadline.Set(t)
@@ -154,32 +139,34 @@ func (l *Listener) Port() int { return l.addr.Port }
 // Close interrupts Accept, and resets the connections that were never accepted.
 func (l *Listener) Close() error {
 	l.mu.Lock()
-	wasClosed := l.closed
-	l.closed = true
+	wasClosed, port := l.ctx.Err() != nil, l.port
+	l.cancel()
 	l.deadline.Stop()
 	l.updateAttention()
-	l.taken.Signal()
 	l.mu.Unlock()
 	if wasClosed {
 		return l.opError("close", net.ErrClosed)
 	}
-	tcpErr := l.closeTCP()
-	portErr := l.port.release()
-	if portErr != nil {
-		portErr = l.opError("close", portErr)
+	if l.tcp != nil {
+		return l.closeTCP()
 	}
-	return cmp.Or(tcpErr, portErr)
+	err := port.release()
+	if err != nil {
+		return l.opError("close", err)
+	}
+	return nil
 }
 
+// closeTCP also waits for keepPort to release the port.
 func (l *Listener) closeTCP() error {
-	if l.tcp == nil {
-		return nil
-	}
 	err := l.tcp.Close()
-	l.feeder.Wait()
-	// With l closed and the feeder gone, nothing changes l.waiting.
-	if r := l.waiting; r != nil && r.err == nil {
-		Conn{Socket: r.conn}.Reset()
+	l.workers.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.waiting.Len() > 0 {
+		if a := l.waiting.Pop(); a.Err == nil {
+			Conn{Socket: a.Conn}.Reset()
+		}
 	}
 	return err
 }

@@ -2,10 +2,10 @@ package policy
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -40,22 +40,26 @@ type fakeSocket struct{ lingerZero, closed bool }
 func (s *fakeSocket) SetLinger(sec int) error { s.lingerZero = sec == 0; return nil }
 func (s *fakeSocket) Close() error            { s.closed = true; return nil }
 
-func (f fakeTCP) Accept() (conn Socket, local, remote fmt.Stringer, err error) {
+func (f fakeTCP) Accept() Accepted {
 	select {
 	case c := <-f.conns:
-		return c, simAddr, simAddr, nil
+		return Accepted{Conn: c, Local: simAddr, Remote: simAddr}
 	case <-f.closed:
-		return nil, nil, nil, net.ErrClosed
+		return Accepted{Err: net.ErrClosed}
 	}
 }
 
 func (f fakeTCP) AddrPort() netip.AddrPort { return simAddr }
 func (f fakeTCP) Close() error             { close(f.closed); return nil }
 
-// listenOnBoth returns a listener on the simulator and a fakeTCP.
+// listenOnBoth returns a listener on the simulator and a fakeTCP. It wants no proof.
 func listenOnBoth(t *testing.T, opts SocketOptions) (*Listener, fakeTCP) {
+	return listenBesideFake(t, "rdma", opts)
+}
+
+func listenBesideFake(t *testing.T, network string, opts SocketOptions) (*Listener, fakeTCP) {
 	tcp := fakeTCP{make(chan *fakeSocket), make(chan struct{})}
-	l, _, err := ListenConfig{}.ListenBeside(t.Context(), "auto", netip.AddrPortFrom(sim.Host, 0), func(beforeBind func(SocketOptions) error) (TCPListener, error) {
+	l, _, err := ListenConfig{}.ListenBeside(t.Context(), network, netip.AddrPortFrom(sim.Host, 0), func(beforeBind func(SocketOptions) error) (TCPListener, error) {
 		return tcp, beforeBind(opts)
 	})
 	must(t, err)
@@ -65,11 +69,14 @@ func listenOnBoth(t *testing.T, opts SocketOptions) (*Listener, fakeTCP) {
 	return l, tcp
 }
 
-func onSim(t *testing.T) { t.Cleanup(SetTransport("auto", sim.New(sim.Config{}))) }
+func onSim(t *testing.T) {
+	network := sim.New(sim.Config{})
+	t.Cleanup(SetTransport("auto", network))
+	t.Cleanup(SetTransport("rdma", network))
+}
 
-// dialStream dials "auto" with no fallback.
 func dialStream(t *testing.T) error {
-	c, err := Dialer{Config: Config{RemoteMemory: true}}.Dial(t.Context(), "auto", simAddr.String())
+	c, err := Dialer{}.Dial(t.Context(), "rdma", simAddr.String())
 	if err == nil {
 		t.Cleanup(c.Reset)
 	}
@@ -145,13 +152,27 @@ func TestCloseResetsTheSocketThatWasNeverAccepted(t *testing.T) {
 	wantErr(t, l.Close(), net.ErrClosed)
 }
 
-func TestTCPCarriesOnWhenRDMAFails(t *testing.T) {
+func TestTCPCarriesOnWhenRDMAFailsAndRDMAComesBack(t *testing.T) {
 	onSim(t)
 	l, tcp := listenOnBoth(t, SocketOptions{})
-	must(t, l.port.Close())
+	l.mu.Lock()
+	port := l.port
+	l.mu.Unlock()
+	must(t, port.Close())
 	go func() { tcp.conns <- new(fakeSocket) }()
 	if acceptOne(t, l).IsStream() {
 		t.Error("accepted a stream")
+	}
+	var dialer sync.WaitGroup
+	defer dialer.Wait()
+	dialer.Go(func() {
+		for end := time.Now().Add(time.Minute); time.Now().Before(end) && dialStream(t) != nil; {
+			time.Sleep(10 * time.Millisecond)
+		}
+	})
+	must(t, l.SetDeadline(time.Now().Add(time.Minute)))
+	if !acceptOne(t, l).IsStream() {
+		t.Error("accepted a socket")
 	}
 }
 
@@ -176,7 +197,7 @@ func TestListenersWithReusePortShareTheEnginesPort(t *testing.T) {
 
 func TestAConfinedSocketGetsNoRDMA(t *testing.T) {
 	onSim(t)
-	if l, _ := listenOnBoth(t, SocketOptions{Confined: true}); l != nil {
+	if l, _ := listenBesideFake(t, "auto", SocketOptions{Confined: true}); l != nil {
 		t.Error("there is a listener on RDMA")
 	}
 	wantErr(t, dialStream(t), syscall.ECONNREFUSED)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"net"
 	"net/netip"
 	"sync"
 
@@ -30,10 +31,19 @@ var reusable = struct {
 }{ports: map[portKey]*enginePort{}}
 
 // holdPort opens a port, or with reuse joins one that is open. The caller must release it.
-func (lc *ListenConfig) holdPort(t target, addr netip.AddrPort, reuse bool) (*enginePort, error) {
-	if !reuse {
-		return lc.openPort(t, addr)
+func (lc *ListenConfig) holdPort(t target, addr netip.AddrPort, reuse bool) (p *enginePort, err error) {
+	if reuse {
+		p, err = lc.sharePort(t, addr)
+	} else {
+		p, err = lc.openPort(t, addr)
 	}
+	if err != nil {
+		return nil, OpError("listen", t.network, nil, net.TCPAddrFromAddrPort(addr), err)
+	}
+	return p, nil
+}
+
+func (lc *ListenConfig) sharePort(t target, addr netip.AddrPort) (*enginePort, error) {
 	reusable.mu.Lock()
 	defer reusable.mu.Unlock()
 	p := reusable.ports[portKey{t.network, addr}]
@@ -58,7 +68,7 @@ func (lc *ListenConfig) openPort(t target, addr netip.AddrPort) (*enginePort, er
 	if err != nil {
 		return nil, err
 	}
-	l, err := eng.Listen(addr, engine.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Config: cfg})
+	l, err := eng.Listen(addr, engine.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Guarded: lc.isGuarded(t), Config: cfg})
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func TestTheStatusServerRunsWhileAnythingIsOpen(t *testing.T) {
 			awaitStatusServer(t, false)
 			l, _ := listenOnBoth(t, SocketOptions{})
 			awaitStatusServer(t, true)
-			dialled, err := Dialer{Config: Config{RemoteMemory: true}}.Dial(t.Context(), "auto", simAddr.String())
+			dialled, err := Dialer{}.Dial(t.Context(), "rdma", simAddr.String())
 			must(t, err)
 			accepted := acceptOne(t, l)
 			must(t, l.Close())

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 )
@@ -21,8 +20,7 @@ type TCPSide func(beforeBind func(SocketOptions) error) (TCPListener, error)
 // A TCPListener is a listener of either package net. Its errors reach the caller of a
 // [Listener] as they are.
 type TCPListener interface {
-	// Accept returns a TCP connection, and its addresses for the log.
-	Accept() (conn Socket, local, remote fmt.Stringer, err error)
+	Accept() Accepted
 	AddrPort() netip.AddrPort
 	Close() error
 }
@@ -48,12 +46,18 @@ func (lc *ListenConfig) listenAuto(ctx context.Context, t target, addr netip.Add
 // A netListener is a [TCPListener] of package net.
 type netListener struct{ net.Listener }
 
-func (l netListener) Accept() (conn Socket, local, remote fmt.Stringer, err error) {
+func (l netListener) Accept() Accepted {
 	c, err := l.Listener.Accept()
 	if err != nil {
-		return nil, nil, nil, err
+		return Accepted{Err: err}
 	}
-	return c, c.LocalAddr(), c.RemoteAddr(), nil
+	return Accepted{Conn: c, Local: addrPortOf(c.LocalAddr()), Remote: addrPortOf(c.RemoteAddr())}
 }
 
-func (l netListener) AddrPort() netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }
+func (l netListener) AddrPort() netip.AddrPort { return addrPortOf(l.Addr()) }
+
+// addrPortOf returns an invalid address if package net has none, as after some failures.
+func addrPortOf(addr net.Addr) netip.AddrPort {
+	tcp, _ := addr.(*net.TCPAddr)
+	return tcp.AddrPort()
+}

@@ -101,6 +101,8 @@ func (t *Trunk) receiveControl(s *Stream, f *wire.Frame) error {
 		t.Retire()
 	case f.Type == wire.Bye:
 		return t.receiveBye()
+	case f.Type >= wire.Announce:
+		return t.cfg.ReceiveProof(*f)
 	case s != nil:
 		s.stats.FramesReceived++
 		return s.receiveControl(f)

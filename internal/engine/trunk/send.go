@@ -83,7 +83,7 @@ func (t *Trunk) queueControl(s *Stream) {
 }
 
 func (t *Trunk) controlDue() bool {
-	return t.control.Len() > 0 || t.limitDue() || t.stage == retired && (t.goawayDue || len(t.streams) == 0) ||
+	return t.control.Len() > 0 || t.limitDue() || t.IsSendingProof() || t.stage == retired && (t.goawayDue || len(t.streams) == 0) ||
 		t.memory != nil && t.memory.NoticeDue()
 }
 
@@ -134,6 +134,9 @@ func (t *Trunk) addControl(m *outgoing) {
 	case t.limitDue():
 		t.in.limit = t.in.consumed + t.maxUnread()
 		m.bytes = wire.AppendCount(m.bytes, wire.Limit, 0, t.in.limit)
+	case t.IsSendingProof():
+		f := t.proofDue.Pop()
+		m.bytes = wire.AppendFrame(m.bytes, f.Type, 0, f.Body)
 	case t.stage == retired && len(t.streams) == 0:
 		t.stage = byeSent
 		m.bytes = wire.AppendFrame(m.bytes, wire.Bye, 0, nil)

@@ -26,6 +26,9 @@ type Config struct {
 
 	// NewStream returns a stream with an Owner, for each that the peer opens.
 	NewStream func() *Stream
+
+	// ReceiveProof handles the frames from Announce to Proved. An error is the peer's fault.
+	ReceiveProof func(wire.Frame) error
 }
 
 // Memory is the remote memory of a trunk that has only one stream. *onesided.Memory is one.
@@ -58,6 +61,7 @@ type Trunk struct {
 	shared    bool
 	stage     stage
 	goawayDue bool
+	proofDue  fifo.Queue[wire.Frame]
 	streams   map[uint32]*Stream // those that frames can still concern
 	lastID    uint32             // of the newest stream
 	closing   int                // of those, how many the application has closed
@@ -127,6 +131,16 @@ func (t *Trunk) Retire() {
 		}
 	}
 }
+
+// SendProof queues one of the frames from Announce to Proved.
+func (t *Trunk) SendProof(kind wire.Type, body []byte) {
+	if t.stage < byeSent {
+		t.proofDue.Push(wire.Frame{Type: kind, Body: body})
+	}
+}
+
+// IsSendingProof reports whether such a frame has yet to be sent.
+func (t *Trunk) IsSendingProof() bool { return t.proofDue.Len() > 0 }
 
 // IsRetired reports whether no more streams can be opened.
 func (t *Trunk) IsRetired() bool { return t.stage >= retired }

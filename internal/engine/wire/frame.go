@@ -13,23 +13,27 @@ type Type uint8
 
 // The frame types. Those from Limit on concern the whole trunk, and name stream 0.
 const (
-	Open     Type = 1 + iota // the dialer asks for a stream
-	Accept                   // the listener agrees; the body is the stream's source port, or 0 for none
-	Confirm                  // the dial has succeeded, so Accept may return the stream
-	Data                     // the body is stream bytes
-	Window                   // the body is a count of bytes consumed, and how many may follow them
-	Blocked                  // the trunk's limit holds the stream back, so a Window is wanted
-	Fin                      // no more bytes follow
-	Shutdown                 // nor will any be read, and the sender awaits Close; the body is a count
-	Close                    // the sender is done with the stream; the body is a count
-	Reset                    // the stream is aborted, or its dial is cancelled; the body is a count
-	Export                   // memory is open to the peer; the body is a Grant
-	Revoke                   // an export is ending; the body is its Token
-	Release                  // answers Revoke: it is out of use; the body is its Token
-	Noted                    // answers Export; the body is its Token
-	Limit                    // the body is the total of bytes that all streams may send
-	Goaway                   // the listener has closed, and answers no more Open
-	Bye                      // the sender has no streams and will have none, so the peer may disconnect
+	Open      Type = 1 + iota // the dialer asks for a stream
+	Accept                    // the listener agrees; the body is the stream's source port, or 0 for none
+	Confirm                   // the dial has succeeded, so Accept may return the stream
+	Data                      // the body is stream bytes
+	Window                    // the body is a count of bytes consumed, and how many may follow them
+	Blocked                   // the trunk's limit holds the stream back, so a Window is wanted
+	Fin                       // no more bytes follow
+	Shutdown                  // nor will any be read, and the sender awaits Close; the body is a count
+	Close                     // the sender is done with the stream; the body is a count
+	Reset                     // the stream is aborted, or its dial is cancelled; the body is a count
+	Export                    // memory is open to the peer; the body is a Grant
+	Revoke                    // an export is ending; the body is its Token
+	Release                   // answers Revoke: it is out of use; the body is its Token
+	Noted                     // answers Export; the body is its Token
+	Limit                     // the body is the total of bytes that all streams may send
+	Goaway                    // the listener has closed, and answers no more Open
+	Bye                       // the sender has no streams and will have none, so the peer may disconnect
+	Announce                  // the dialer is about to connect over TCP, as a proof; the body is an Announcement
+	Expecting                 // the listener is ready for that connection
+	Holding                   // it has accepted the connection, and keeps it from its program
+	Proved                    // it has found the secret there; the body is that secret
 )
 
 // The lengths of bodies.
@@ -42,9 +46,10 @@ const (
 	MaxControlFrame = FrameHeaderSize + GrantSize
 )
 
-var bodySizes = [Bye + 1]int{
+var bodySizes = [Proved + 1]int{
 	Accept: PortSize, Window: WindowSize, Shutdown: CountSize, Close: CountSize, Reset: CountSize,
 	Export: GrantSize, Revoke: TokenSize, Release: TokenSize, Noted: TokenSize, Limit: CountSize,
+	Announce: PortSize + HashSize, Proved: SecretSize,
 }
 
 // A Frame is one item of a message.
@@ -90,7 +95,7 @@ func (f *Frame) Parse(frames []byte) (rest []byte, err error) {
 	f.Type, f.Stream = Type(header>>56), uint32(header)
 	size, rest := int(header>>32&(1<<24-1)), frames[FrameHeaderSize:]
 	switch {
-	case f.Type < Open || f.Type > Bye:
+	case f.Type < Open || f.Type > Proved:
 		return nil, fmt.Errorf("frame of unknown type %d", f.Type)
 	case size > len(rest):
 		return nil, fmt.Errorf("frame claims %d bytes and has %d", size, len(rest))

@@ -32,8 +32,9 @@ const (
 	refusalSize = 8
 	helloSize   = 56
 
-	traitSoft   = 1 << 0
-	traitShares = 1 << 1
+	traitSoft    = 1 << 0
+	traitShares  = 1 << 1
+	traitGuarded = 1 << 2
 )
 
 // ErrForeign says that private data did not come from an rdmanet peer.
@@ -62,6 +63,7 @@ type Hello struct {
 	Version  uint8 // the dialer's newest, or the acceptor's choice
 	Soft     bool  // the sender's reads are served by a process, not a device
 	Shares   bool  // the sender allows more streams on the trunk
+	Guarded  bool  // from the acceptor: streams need a proof
 	Features Features
 	Slots    int // first grant
 	SlotSize int
@@ -69,7 +71,7 @@ type Hello struct {
 	Window  int // how many bytes each new stream may send
 	Windows int // how many times that all streams together may send at first
 
-	Port uint16 // from the acceptor: the source port of stream 1
+	Port uint16 // the source port of stream 1; from the dialer, the one that it must have, or zero
 
 	// ReadDepth is how many reads the sender can have outstanding in each direction,
 	// up to 255. Zero says nothing.
@@ -107,6 +109,9 @@ func (h Hello) Marshal() []byte {
 	if h.Shares {
 		b[6] |= traitShares
 	}
+	if h.Guarded {
+		b[6] |= traitGuarded
+	}
 	binary.BigEndian.PutUint16(b[8:], uint16(h.Windows))
 	binary.BigEndian.PutUint16(b[10:], uint16(h.Features))
 	binary.BigEndian.PutUint16(b[12:], uint16(h.Slots))
@@ -139,6 +144,7 @@ func ParseHello(b []byte) (Hello, error) {
 		Version:   b[4],
 		Soft:      b[6]&traitSoft != 0,
 		Shares:    b[6]&traitShares != 0,
+		Guarded:   b[6]&traitGuarded != 0,
 		ReadDepth: int(b[7]),
 		Windows:   int(binary.BigEndian.Uint16(b[8:])),
 		Features:  Features(binary.BigEndian.Uint16(b[10:])),

@@ -32,8 +32,8 @@ var goldenHellos = map[string]Hello{
 		Version: 2, Soft: true, Windows: 1, Features: RemoteMemory | Atomics, Slots: MinSlots, Port: 0x8001, SlotSize: MinSlotSize,
 		Window: MinWindow, Loopback: netip.MustParseAddr("127.0.0.1"),
 	},
-	"52444d4e 02 38 00 00 ffff 0001 0400 0000 000ffff0 04000000 00000000000000000000000000000001 00000a0b 00007f0000001000 00000000": {
-		Version: 2, Windows: 0xffff, Features: RemoteMemory, Slots: MaxSlots, SlotSize: 0xffff0, Window: MaxWindow,
+	"52444d4e 02 38 04 00 ffff 0001 0400 0000 000ffff0 04000000 00000000000000000000000000000001 00000a0b 00007f0000001000 00000000": {
+		Version: 2, Guarded: true, Windows: 0xffff, Features: RemoteMemory, Slots: MaxSlots, SlotSize: 0xffff0, Window: MaxWindow,
 		Loopback: netip.IPv6Loopback(), Beacon: fabric.ProbeTarget{Key: 0xa0b, Addr: 0x7f0000001000},
 	},
 }
@@ -101,24 +101,30 @@ func TestGoldenHeaders(t *testing.T) {
 	}
 }
 
+var goldenAnnouncement = Announcement{0x8001, [HashSize]byte(unhex(goldenToken + goldenToken))}
+
 var goldenFrames = map[string][]byte{
-	"01 000000 01020304":                           AppendFrame(nil, Open, 0x01020304, nil),
-	"02 000002 00000002 8001":                      AppendAccept(nil, 2, 0x8001),
-	"03 000000 00000002":                           AppendFrame(nil, Confirm, 2, nil),
-	"04 000002 00000002 6869":                      AppendFrame(nil, Data, 2, []byte("hi")),
-	"05 00000c 00000002 0000000000000102 00080000": AppendWindow(nil, 2, 258, 512<<10),
-	"06 000000 00000002":                           AppendFrame(nil, Blocked, 2, nil),
-	"07 000000 00000002":                           AppendFrame(nil, Fin, 2, nil),
-	"08 000008 00000002 0000000000000102":          AppendCount(nil, Shutdown, 2, 258),
-	"09 000008 00000002 0000000000000102":          AppendCount(nil, Close, 2, 258),
-	"0a 000008 00000002 0000000000000102":          AppendCount(nil, Reset, 2, 258),
-	"0b 000028 00000001" + goldenGrant:             AppendFrame(nil, Export, 1, unhex(goldenGrant)),
-	"0c 000010 00000001" + goldenToken:             AppendFrame(nil, Revoke, 1, unhex(goldenToken)),
-	"0d 000010 00000001" + goldenToken:             AppendFrame(nil, Release, 1, unhex(goldenToken)),
-	"0e 000010 00000001" + goldenToken:             AppendFrame(nil, Noted, 1, unhex(goldenToken)),
-	"0f 000008 00000000 0000000000000102":          AppendCount(nil, Limit, 0, 258),
-	"10 000000 00000000":                           AppendFrame(nil, Goaway, 0, nil),
-	"11 000000 00000000":                           AppendFrame(nil, Bye, 0, nil),
+	"01 000000 01020304":                                  AppendFrame(nil, Open, 0x01020304, nil),
+	"02 000002 00000002 8001":                             AppendAccept(nil, 2, 0x8001),
+	"03 000000 00000002":                                  AppendFrame(nil, Confirm, 2, nil),
+	"04 000002 00000002 6869":                             AppendFrame(nil, Data, 2, []byte("hi")),
+	"05 00000c 00000002 0000000000000102 00080000":        AppendWindow(nil, 2, 258, 512<<10),
+	"06 000000 00000002":                                  AppendFrame(nil, Blocked, 2, nil),
+	"07 000000 00000002":                                  AppendFrame(nil, Fin, 2, nil),
+	"08 000008 00000002 0000000000000102":                 AppendCount(nil, Shutdown, 2, 258),
+	"09 000008 00000002 0000000000000102":                 AppendCount(nil, Close, 2, 258),
+	"0a 000008 00000002 0000000000000102":                 AppendCount(nil, Reset, 2, 258),
+	"0b 000028 00000001" + goldenGrant:                    AppendFrame(nil, Export, 1, unhex(goldenGrant)),
+	"0c 000010 00000001" + goldenToken:                    AppendFrame(nil, Revoke, 1, unhex(goldenToken)),
+	"0d 000010 00000001" + goldenToken:                    AppendFrame(nil, Release, 1, unhex(goldenToken)),
+	"0e 000010 00000001" + goldenToken:                    AppendFrame(nil, Noted, 1, unhex(goldenToken)),
+	"0f 000008 00000000 0000000000000102":                 AppendCount(nil, Limit, 0, 258),
+	"10 000000 00000000":                                  AppendFrame(nil, Goaway, 0, nil),
+	"11 000000 00000000":                                  AppendFrame(nil, Bye, 0, nil),
+	"12 000022 00000000 8001" + goldenToken + goldenToken: AppendFrame(nil, Announce, 0, goldenAnnouncement.Marshal()),
+	"13 000000 00000000":                                  AppendFrame(nil, Expecting, 0, nil),
+	"14 000000 00000000":                                  AppendFrame(nil, Holding, 0, nil),
+	"15 000010 00000000" + goldenToken:                    AppendFrame(nil, Proved, 0, unhex(goldenToken)),
 }
 
 func TestGoldenFrames(t *testing.T) {
@@ -129,7 +135,8 @@ func TestGoldenFrames(t *testing.T) {
 			t.Fatalf("%s is %+v, %v; and is encoded as %x", text, f, err, encoded)
 		}
 		hasCount := f.Type == Window || f.Type == Limit || f.Type >= Shutdown && f.Type <= Reset
-		if hasCount && f.Count() != 258 || f.Type == Accept && f.Port() != 0x8001 || f.Type == Window && f.WindowSize() != 512<<10 {
+		if hasCount && f.Count() != 258 || f.Type == Accept && f.Port() != 0x8001 || f.Type == Window && f.WindowSize() != 512<<10 ||
+			f.Type == Announce && f.Announcement() != goldenAnnouncement {
 			t.Errorf("the body of %s is misread", text)
 		}
 	}
@@ -171,7 +178,7 @@ func TestBadMessages(t *testing.T) {
 		"00 00 0080 00000000":                       "grant of 0 slots",
 		"00 01 0003 00000000":                       "of 48 bytes",
 		"00 00 0000 00000000 00 000000 00000001":    "unknown type 0",
-		"00 00 0000 00000000 12 000000 00000000":    "unknown type 18",
+		"00 00 0000 00000000 16 000000 00000000":    "unknown type 22",
 		"00 00 0000 00000000 04 000002 00000001 00": "claims 2 bytes",
 		"00 00 0000 00000000 04 000000 00000001":    "body of 0 bytes",
 		"00 00 0000 00000000 09 000000 00000001":    "body of 0 bytes",

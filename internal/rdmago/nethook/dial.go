@@ -33,12 +33,16 @@ type Dial struct {
 
 	// TCP connects the program's socket, for "auto". It is called at most once.
 	TCP func(context.Context) error
+
+	// Adopt may be called in place of TCP, with a socket that is connected to Remote. It
+	// makes the program's socket a duplicate of that.
+	Adopt func(ctx context.Context, socket int) error
 }
 
 // SocketOptions says what a Control function has done to the program's socket.
 type SocketOptions = policy.SocketOptions
 
-// Dial connects. It returns no connection and no error if d.TCP has done that.
+// Dial connects. It returns no connection and no error if d.TCP or d.Adopt has done that.
 func (h *Hooks) Dial(ctx context.Context, d Dial) (*Conn, error) {
 	var dialer policy.Dialer
 	if h.network == networkAuto {
@@ -71,7 +75,13 @@ func (h *Hooks) needsTCP(d Dial) string {
 }
 
 // connectSocket is the TCP dial of "auto". It returns no Socket, since the program has that already.
-func (d Dial) connectSocket(ctx context.Context) (policy.Socket, error) {
+func (d Dial) connectSocket(ctx context.Context, spare *net.TCPConn) (_ policy.Socket, err error) {
+	if spare != nil {
+		defer spare.Close()
+		raw, _ := spare.SyscallConn() // these fail only for a closed socket
+		_ = raw.Control(func(socket uintptr) { err = d.Adopt(ctx, int(socket)) })
+		return nil, err
+	}
 	// Package net would start to connect before it looks at ctx, and the listener would see that.
 	if err := ctx.Err(); err != nil {
 		return nil, err

@@ -75,7 +75,7 @@ func (h *Hooks) ListenAlone(l Listen, opts SocketOptions) (*Listener, error) {
 }
 
 // ListenBeside listens in the mode TCPAndRDMA. The Listener owns the TCP listener, and
-// is nil if "auto" must make do with that.
+// is nil if "auto" will never have more than that.
 func (h *Hooks) ListenBeside(ctx context.Context, l Listen, openTCP policy.TCPSide) (*Listener, policy.TCPListener, error) {
 	inner, tcp, err := policy.ListenConfig{}.ListenBeside(ctx, h.networkOf(l), l.Local, openTCP)
 	if inner == nil {

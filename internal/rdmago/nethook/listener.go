@@ -12,6 +12,9 @@ type Listener struct{ inner *policy.Listener }
 // Port returns the port that l listens on.
 func (l *Listener) Port() int { return l.inner.Port() }
 
+// HasRDMA reports whether l listens on more than TCP at the moment.
+func (l *Listener) HasRDMA() bool { return l.inner.HasRDMA() }
+
 // Accept returns a connection of the library, or else one of the TCP listener.
 func (l *Listener) Accept() (*Conn, policy.Socket, error) {
 	c, err := l.inner.Accept()

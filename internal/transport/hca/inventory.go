@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -65,6 +66,16 @@ func errNoAddress() error {
 func hasIWARP() bool {
 	devices, err := cm.Devices()
 	return err != nil || slices.ContainsFunc(devices, func(d cm.Device) bool { return d.IWARP })
+}
+
+// MayServeBesideTCP reports whether BesideTCP could come to work in this process, once the
+// card has a link and an address, or a shortage has passed.
+func MayServeBesideTCP() bool {
+	if err := ibverbs.Load(); errors.Is(err, ibverbs.ErrNoCgo) || errors.Is(err, ibverbs.ErrNotLinux) {
+		return false
+	}
+	devices, err := cm.Devices()
+	return ibverbs.IsShortage(err) || slices.ContainsFunc(devices, func(d cm.Device) bool { return !d.IWARP })
 }
 
 // activeAddrs returns the addresses of the active ports.

@@ -1,6 +1,7 @@
 package behaviour
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // The tests in this file are named Case, since each needs its own value of RDMANET.
@@ -49,6 +51,59 @@ func TestCaseFallback(t *testing.T) {
 		wantCarrier(t, "tcp", c)
 		check(must(c.File()).Close())
 		check(rawRead(c))
+	}
+}
+
+func setsockopt(set func(fd int) error) func(string, string, syscall.RawConn) error {
+	return func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { check(set(int(fd))) })
+	}
+}
+
+// A listener with a TCP_MD5SIG key serves the clients that have the key, and no others.
+func TestCaseMD5Key(t *testing.T) {
+	setKey := setsockopt(func(fd int) error {
+		const key = "an example key"
+		var option [216]byte // struct tcp_md5sig
+		binary.NativeEndian.PutUint16(option[0:], syscall.AF_INET)
+		copy(option[4:], loopback[:])
+		binary.NativeEndian.PutUint16(option[130:], uint16(len(key)))
+		copy(option[136:], key)
+		return syscall.SetsockoptString(fd, syscall.IPPROTO_TCP, syscall.TCP_MD5SIG, string(option[:]))
+	})
+	config := net.ListenConfig{Control: setKey}
+	config.SetMultipathTCP(false) // it has no signatures
+	l := must(config.Listen(t.Context(), "tcp4", "127.0.0.1:0"))
+	defer l.Close()
+	if _, err := net.DialTimeout("tcp4", l.Addr().String(), time.Second); !os.IsTimeout(err) {
+		t.Errorf("the client without the key got %v, want a timeout", err)
+	}
+	client, server := connect(t, l, (&net.Dialer{Control: setKey}).Dial)
+	wantCarrier(t, "tcp", client, server)
+}
+
+// A listener with TCP_DEFER_ACCEPT never gets the connection of a proof, which becomes the client's own.
+func TestCaseDeferredAccept(t *testing.T) {
+	config := net.ListenConfig{Control: setsockopt(func(fd int) error {
+		return syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_DEFER_ACCEPT, int(patience.Seconds()))
+	})}
+	l := must(config.Listen(t.Context(), "tcp4", "127.0.0.1:0"))
+	defer l.Close()
+	d := net.Dialer{Control: setsockopt(func(fd int) error { return syscall.SetsockoptInt(fd, syscall.IPPROTO_IP, syscall.IP_TTL, 7) })}
+	client, server := connect(t, l, func(network, address string) (net.Conn, error) {
+		c := must(d.Dial(network, address))
+		go sendPayload(c.(*net.TCPConn))
+		return c, nil
+	})
+	wantCarrier(t, "tcp", client, server)
+	wantPayload(t, server)
+	control(client, func(fd int) {
+		if ttl := must(syscall.GetsockoptInt(fd, syscall.IPPROTO_IP, syscall.IP_TTL)); ttl != 7 {
+			t.Errorf("the socket has lost its option, and has the TTL %d", ttl)
+		}
+	})
+	if got, want := server.RemoteAddr().String(), client.LocalAddr().String(); got != want {
+		t.Errorf("the server's client is %s, want %s", got, want)
 	}
 }
 

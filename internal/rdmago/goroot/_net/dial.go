@@ -84,6 +84,13 @@ func (fd *netFD) dial(ctx context.Context, laddr, raddr sockaddr, control func(c
 		}
 		return err
 	}
+	d.Adopt = func(ctx context.Context, socket int) error {
+		// The program's options were set on the socket that this one replaces.
+		if control != nil && control(ctx, fd.ctrlNetwork(), raddr.String(), newRawConn(wrapSocket(socket, fd.family, fd.net))) != nil {
+			return d.TCP(ctx)
+		}
+		return fd.becomeDuplicateOf(socket, raddr)
+	}
 	// The caller reports this attempt to httptrace. The library must not do so again.
 	conn, err := hooks.Dial(context.WithValue(ctx, nettrace.TraceKey{}, nil), d)
 	if err != nil {
@@ -92,6 +99,20 @@ func (fd *netFD) dial(ctx context.Context, laddr, raddr sockaddr, control func(c
 	if conn != nil {
 		fd.adopt(conn)
 	}
+	return nil
+}
+
+// becomeDuplicateOf replaces fd's unconnected socket with one that is connected to remote.
+func (fd *netFD) becomeDuplicateOf(socket int, remote Addr) error {
+	if err := syscall.Dup3(socket, fd.pfd.Sysfd, syscall.O_CLOEXEC); err != nil {
+		return wrapSyscallError("dup3", err)
+	}
+	if err := fd.init(); err != nil {
+		return err
+	}
+	local, _ := syscall.Getsockname(fd.pfd.Sysfd) // as package net does, this ignores an error
+	fd.isConnected = true
+	fd.setAddr(fd.addrFunc()(local), remote)
 	return nil
 }
 

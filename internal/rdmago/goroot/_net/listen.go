@@ -2,7 +2,6 @@ package net
 
 import (
 	"context"
-	"fmt"
 	"internal/poll"
 	"net/netip"
 	"os"
@@ -141,12 +140,14 @@ func FileListener(f *os.File) (Listener, error) {
 // A kernelListener is a [policy.TCPListener].
 type kernelListener struct{ tcp *TCPListener }
 
-func (l kernelListener) Accept() (conn policy.Socket, local, remote fmt.Stringer, err error) {
+func (l kernelListener) Accept() policy.Accepted {
 	c, err := l.tcp.kernelAccept()
 	if err != nil {
-		return nil, nil, nil, err
+		return policy.Accepted{Err: err}
 	}
-	return c, c.fd.laddr, c.fd.raddr, nil
+	local, _ := c.fd.laddr.(*TCPAddr) // a nil one gives an invalid address
+	remote, _ := c.fd.raddr.(*TCPAddr)
+	return policy.Accepted{Conn: c, Local: local.AddrPort(), Remote: remote.AddrPort()}
 }
 
 func (l kernelListener) AddrPort() netip.AddrPort { return l.tcp.fd.laddr.(*TCPAddr).AddrPort() }

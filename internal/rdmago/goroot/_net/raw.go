@@ -30,7 +30,7 @@ func (fd *netFD) noDescriptor() error {
 
 //rdmago:replace
 func (fd *netFD) dup() (*os.File, error) {
-	if fd.usesRDMA() {
+	if fd.rdma != nil || fd.rdmaListener != nil && fd.rdmaListener.HasRDMA() {
 		return nil, fd.noDescriptor()
 	}
 	return fd.kernelDup()

@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/rdmanet/rdmanet/internal/engine/proof"
+	"github.com/rdmanet/rdmanet/internal/engine/wire"
+)
+
+// This file is the listener's side of a proof, which package proof explains. prove.go is the dialer's.
+
+// holdAfterEnd is how long a connection is still held once the trunk that announced it has
+// ended, since the secret may be on its way.
+const holdAfterEnd = 100 * time.Millisecond
+
+var errUnproved = errors.New("the dialer has not shown that the TCP port admits it")
+
+// A guard is what a guarded listener knows of one trunk's proofs. The runner's lock guards it.
+type guard struct {
+	port     uint16        // that the dialer wants as its source port, and so must connect from, or zero
+	provedAt time.Duration // when the last proof that succeeded was announced, or zero
+	claim    *Claim        // the one that is under way or has failed, or nil
+}
+
+// wasProved reports whether the trunk may have its first stream.
+func (r *runner) wasProved() bool { return r.guard == nil || r.guard.provedAt != 0 }
+
+// admitsStreams reports whether it may have another.
+func (r *runner) admitsStreams() bool {
+	return r.guard == nil || r.wasProved() && r.now()-r.guard.provedAt < proofLifetime
+}
+
+// announced handles the dialer's Announce.
+func (r *runner) announced(a wire.Announcement) error {
+	g := r.guard
+	switch {
+	case g.claim != nil || r.trunk.IsSendingProof():
+		return errors.New("a proof is announced before the last has ended")
+	case g.port != 0 && a.Port != g.port:
+		return fmt.Errorf("a proof from port %d for a connection from port %d", a.Port, g.port)
+	}
+	ends := endsOf(r.info.Local, netip.AddrPortFrom(r.info.Remote.Addr(), a.Port))
+	g.claim = &Claim{runner: r, ends: ends, hash: a.Hash, announcedAt: r.now()}
+	r.listener.claims.add(g.claim)
+	r.trunk.SendProof(wire.Expecting, nil)
+	return nil
+}
+
+// tcpEnds identifies a TCP connection.
+type tcpEnds struct{ local, remote netip.AddrPort }
+
+func endsOf(local, remote netip.AddrPort) tcpEnds {
+	plain := func(a netip.AddrPort) netip.AddrPort {
+		return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+	}
+	return tcpEnds{plain(local), plain(remote)}
+}
+
+// A Claim is a dialer's word that a TCP connection is its proof. It may be a lie.
+type Claim struct {
+	runner      *runner
+	ends        tcpEnds
+	hash        [wire.HashSize]byte
+	announcedAt time.Duration
+	expiry      *time.Timer // takes it out of the listener's claims, whose lock guards it
+	stopHolding func()      // set while Check runs; the runner's lock guards it
+}
+
+// Check waits for the first bytes of the connection that c is about, and reads none. It
+// reports whether the connection was a proof. If not, it belongs to the program.
+func (c *Claim) Check(ctx context.Context, s proof.Socket) (wasProof bool) {
+	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
+	defer cancel()
+	r := c.runner
+	r.mu.Lock()
+	c.stopHolding = cancel
+	if r.phase >= finished {
+		c.withdraw()
+	}
+	r.trunk.SendProof(wire.Holding, nil)
+	r.unlock()
+
+	secret, err := proof.Peek(ctx, s)
+
+	r.mu.Lock()
+	defer r.unlock()
+	c.stopHolding = nil
+	if err != nil || secret.Hash() != c.hash {
+		return errors.Is(err, syscall.ECONNRESET) // the dialer has given up, and nothing came that a program could read
+	}
+	r.guard.provedAt, r.guard.claim = c.announcedAt, nil
+	r.trunk.SendProof(wire.Proved, secret[:])
+	r.schedule()
+	return true
+}
+
+// withdraw is called, with the runner's lock, when the trunk has ended. c stays among the
+// listener's claims, since its connection may be waiting in the kernel.
+func (c *Claim) withdraw() {
+	if c.stopHolding != nil {
+		time.AfterFunc(holdAfterEnd, c.stopHolding)
+	}
+}
+
+// A claimTable holds the claims whose connections have yet to be accepted.
+type claimTable struct {
+	mu      sync.Mutex // guards the rest; taken after a runner's
+	byEnds  map[tcpEnds]*Claim
+	pending chan struct{} // closed while there are any
+}
+
+func newClaimTable() *claimTable {
+	return &claimTable{byEnds: map[tcpEnds]*Claim{}, pending: make(chan struct{})}
+}
+
+// add replaces any claim to the same connection.
+func (t *claimTable) add(c *Claim) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.byEnds) == 0 {
+		close(t.pending)
+	}
+	t.byEnds[c.ends] = c
+	c.expiry = time.AfterFunc(proofLifetime, func() { t.remove(c) })
+}
+
+// remove reports whether c was in the table.
+func (t *claimTable) remove(c *Claim) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c.expiry.Stop()
+	if t.byEnds[c.ends] != c {
+		return false
+	}
+	if delete(t.byEnds, c.ends); len(t.byEnds) == 0 {
+		t.pending = make(chan struct{})
+	}
+	return true
+}
+
+// TakeClaim returns the claim to a connection that the TCP listener beside l has accepted,
+// or nil. The caller must then call its Check.
+func (l *Listener) TakeClaim(local, remote netip.AddrPort) *Claim {
+	l.claims.mu.Lock()
+	c := l.claims.byEnds[endsOf(local, remote)]
+	l.claims.mu.Unlock()
+	if c == nil || !l.claims.remove(c) {
+		return nil
+	}
+	return c
+}
+
+// ClaimsPending returns a channel that is closed once a dialer waits for TakeClaim.
+func (l *Listener) ClaimsPending() <-chan struct{} {
+	l.claims.mu.Lock()
+	defer l.claims.mu.Unlock()
+	return l.claims.pending
+}

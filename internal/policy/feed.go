@@ -1,0 +1,91 @@
+package policy
+
+import (
+	"net/netip"
+
+	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/engine/proof"
+)
+
+// This file accepts a Listener's TCP connections, and sorts out those that are proofs.
+
+// maxAhead is how many TCP connections may wait for Accept here, and not in the kernel.
+const maxAhead = 128
+
+// An Accepted is the result of a TCP listener's Accept.
+type Accepted struct {
+	Conn          Socket
+	Local, Remote netip.AddrPort
+	Err           error
+}
+
+// feed accepts from TCP until l is closed.
+func (l *Listener) feed() {
+	for l.awaitDemand() {
+		a := l.tcp.Accept()
+		if claim := l.takeClaim(a); claim != nil {
+			l.workers.Go(func() { l.check(claim, a) })
+		} else {
+			l.queue(a)
+		}
+	}
+}
+
+// awaitDemand waits until another connection should be accepted, and reports whether l is
+// still open. The feeder stays one connection ahead of the program, so that the kernel's
+// backlog holds the others. It goes further only to reach a proof.
+func (l *Listener) awaitDemand() bool {
+	for l.ctx.Err() == nil {
+		var claimsPending <-chan struct{}
+		l.mu.Lock()
+		ahead := l.waiting.Len()
+		if l.port != nil && ahead > 0 && ahead < maxAhead && l.waiting.At(ahead-1).Err == nil {
+			claimsPending = l.port.ClaimsPending()
+		}
+		l.mu.Unlock()
+		if ahead == 0 {
+			return true
+		}
+		select {
+		case <-claimsPending:
+			return true
+		case <-l.demand:
+		case <-l.ctx.Done():
+		}
+	}
+	return false
+}
+
+// wakeFeeder makes awaitDemand look again.
+func (l *Listener) wakeFeeder() {
+	select {
+	case l.demand <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Listener) takeClaim(a Accepted) *engine.Claim {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.port == nil || a.Err != nil {
+		return nil
+	}
+	return l.port.TakeClaim(a.Local, a.Remote)
+}
+
+// check ends a connection that is a proof, and gives the program any other.
+func (l *Listener) check(claim *engine.Claim, a Accepted) {
+	wasProof := claim.Check(l.ctx, a.Conn.(proof.Socket))
+	if wasProof {
+		Conn{Socket: a.Conn}.Reset()
+	} else {
+		l.queue(a)
+	}
+}
+
+func (l *Listener) queue(a Accepted) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting.Push(a)
+	l.updateAttention()
+}
