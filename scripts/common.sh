@@ -34,11 +34,12 @@ step() { printf '\n=== [%d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*";
 together() {
   local name pid status failed=()
   local -A running=()
+  local TIMEFORMAT='took %0R s, and %0U + %0S s of CPU'
   mkdir -p build/logs
   step "side by side, with output in build/logs: $*"
   for name; do
     set -m # gives the job a process group of its own, which an interrupt can end as a whole
-    "$name" </dev/null >"build/logs/$name" 2>&1 &
+    (time "$name") </dev/null >"build/logs/$name" 2>&1 &
     running[$!]=$name
     set +m
   done
@@ -77,7 +78,7 @@ guests() { both=1 guest "$@"; }
 lab_setup='set -eo pipefail; export RDMANET_TEST_LAB=1 RDMANET_TEST_ADDR=$SELF;'
 # needs_no_device matches the tests of the suite that a guest would only repeat.
 # shellcheck disable=SC2034 # scripts/test and scripts/soak use it
-needs_no_device='Auto(WhenRDMAIsSilent|HeadStart|Drops)|DataPath|/^tcp$'
+needs_no_device='Auto(WhenRDMAIsSilent|HeadStart|Drops|Remembers|DoesNot|Uses)|SlowProof|DataPath|PageTables|/^tcp$'
 
 # integration: runs integration/ on this machine, which leaves a database in build/.
 integration() { PATH=$PWD/build:$PATH RDMANET_TEST_PGDATA=$PWD/build/pgdata go -C integration test -count=1 ./...; }
