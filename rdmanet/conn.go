@@ -16,7 +16,8 @@ import (
 // say otherwise. Its addresses are [*net.TCPAddr], and its errors, but for
 // io.EOF, are [*net.OpError].
 type Conn struct {
-	s policy.Stream
+	s       policy.Stream
+	cleanup runtime.Cleanup
 }
 
 var _ interface {
@@ -36,7 +37,7 @@ func netConn(result policy.Conn, err error) (net.Conn, error) {
 	c := &Conn{s: result.Stream}
 	// As with a socket, a connection that nothing refers to is closed. Every
 	// method uses c after its work, in wrap, which keeps c alive until then.
-	runtime.AddCleanup(c, policy.Stream.Abandon, c.s)
+	c.cleanup = runtime.AddCleanup(c, policy.Stream.Abandon, c.s)
 	return c, nil
 }
 
@@ -100,7 +101,10 @@ func (c *Conn) WriteTo(w io.Writer) (int64, error) {
 // [ErrUnconfirmed], and carries on in the background. It returns such an error
 // too if the connection has failed before all bytes were known to have arrived.
 // So nil means that the peer has every byte, or has itself closed.
-func (c *Conn) Close() error { return c.wrap("close", c.s.Close()) }
+func (c *Conn) Close() error {
+	c.cleanup.Stop() // it would keep the stream's memory for one more collection
+	return c.wrap("close", c.s.Close())
+}
 
 // CloseWrite ends the stream to the peer, which reads io.EOF after the last byte.
 func (c *Conn) CloseWrite() error { return c.wrap("close", c.s.CloseWrite()) }
