@@ -190,7 +190,8 @@ func TestAutoWarnsOnceForEachPeer(t *testing.T) {
 	for range 2 {
 		address := tcp.listen(t, rdmanet.ListenConfig{}).Addr().String()
 		for range 3 {
-			dialAuto(t, d, address)
+			_, reason := dialAuto(t, d, address)
+			wantErr(t, reason, syscall.ECONNREFUSED)
 			rdmanet.AgeFailures()
 		}
 		lines := logs.TakeAll()
@@ -205,7 +206,9 @@ func TestAutoDoesNotWarnOnAHostWithoutADevice(t *testing.T) {
 		t.Skip("this host has a device")
 	}
 	core, logs := observer.New(zap.WarnLevel)
-	dialAuto(t, rdmanet.Dialer{Config: rdmanet.Config{Logger: zap.New(core)}}, tcp.listen(t, rdmanet.ListenConfig{}).Addr().String())
+	d := rdmanet.Dialer{Config: rdmanet.Config{Logger: zap.New(core)}}
+	_, reason := dialAuto(t, d, tcp.listen(t, rdmanet.ListenConfig{}).Addr().String())
+	wantErr(t, reason, rdmanet.ErrUnavailable)
 	if logs.Len() > 0 {
 		t.Errorf("the log has %v", logs.All())
 	}
