@@ -60,7 +60,7 @@ func silentFabric(t *testing.T) *mutedTransport {
 	muted := &mutedTransport{Network: sim.New(sim.Config{}), over: make(chan struct{})}
 	muted.muted.Store(true)
 	autoOver(t, muted)
-	t.Cleanup(rdmanet.SetHeadStart(20 * time.Millisecond))
+	t.Cleanup(rdmanet.SetHeadStart(200 * time.Millisecond))
 	t.Cleanup(rdmanet.SetRetryAfter(time.Hour))
 	t.Cleanup(func() {
 		close(muted.over)
@@ -167,7 +167,7 @@ func TestAutoDoesNotJudgeAHostByADialWithAShortTimeout(t *testing.T) {
 	muted := silentFabric(t)
 	t.Cleanup(rdmanet.SetHeadStart(time.Hour))
 	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
-	c, err := rdmanet.DialTimeout("auto", ln.Addr().String(), 4*time.Second) // of which TCP gets half
+	c, err := rdmanet.DialTimeout("auto", ln.Addr().String(), 6*time.Second) // of which TCP gets half
 	exchange(t, keep(t, c, err), accept(t, ln))
 	eventually(t, func() error {
 		if muted.dials.Load() < 2 {

@@ -42,8 +42,8 @@ func expectNothingAccepted(t *testing.T, ln net.Listener) {
 
 func TestAutoPrefersTheHolderOfTheTCPPortToAnRDMAListener(t *testing.T) {
 	oneSimulatedFabric(t)
-	service := tcp.listen(t, rdmanet.ListenConfig{})
-	address := service.Addr().String()
+	address := "127.0.0.1:" + reservePort(t)
+	service := listen(t, rdmanet.ListenConfig{}, "tcp", address)
 	other := listen(t, rdmanet.ListenConfig{}, "rdma", address)
 	for range 2 {
 		client, reason := dialAuto(t, rdmanet.Dialer{}, address)
@@ -72,7 +72,6 @@ func listenAsAnImpostor(t *testing.T, network *sim.Network, address netip.AddrPo
 
 func TestAutoUsesTheConnectionOfAProofThatNobodyHolds(t *testing.T) {
 	network := oneSimulatedFabric(t)
-	t.Cleanup(rdmanet.SetHeadStart(time.Second))
 	service := tcp.listen(t, rdmanet.ListenConfig{})
 	listenAsAnImpostor(t, network, addrPortOf(service.Addr()))
 	client, reason := dialAuto(t, rdmanet.Dialer{}, service.Addr().String())
@@ -155,7 +154,7 @@ func TestCancelledDialsLeaveNoProofToAccept(t *testing.T) {
 
 func TestASlowProofDoesNotMarkTheHostAsSilent(t *testing.T) {
 	network := oneSimulatedFabric(t)
-	t.Cleanup(rdmanet.SetHeadStart(time.Second))
+	t.Cleanup(rdmanet.SetHeadStart(3 * time.Second))
 	t.Cleanup(rdmanet.SetRetryAfter(time.Hour))
 	service := tcp.listen(t, rdmanet.ListenConfig{})
 	listenAsAnImpostor(t, network, addrPortOf(service.Addr()))

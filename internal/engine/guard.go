@@ -16,8 +16,8 @@ import (
 // This file is the listener's side of a proof, which package proof explains. prove.go is the dialer's.
 
 // holdAfterEnd is how long a connection is still held once the trunk that announced it has
-// ended, since the secret may be on its way.
-const holdAfterEnd = 100 * time.Millisecond
+// ended, since the secret or a reset may be on its way. It allows for one lost packet.
+const holdAfterEnd = 500 * time.Millisecond
 
 var errUnproved = errors.New("the dialer has not shown that the TCP port admits it")
 

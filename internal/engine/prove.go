@@ -153,16 +153,12 @@ func (a proofAttempt) run(ctx context.Context) error {
 			return ctx.Err()
 		}
 		a.announce(port)
-		return a.await(ctx, wire.Expecting)
+		return cmp.Or(a.await(ctx, wire.Expecting), ctx.Err())
 	})
 	if err == nil {
 		return a.showSecret(ctx, conn)
 	}
-	if ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) { // package net has a timer of its own
-		<-ctx.Done()
-		return context.Cause(ctx)
-	}
-	return err
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 func (a proofAttempt) announce(port uint16) {

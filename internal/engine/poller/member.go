@@ -103,17 +103,17 @@ func (m *Member) Poll() {
 		return
 	}
 	now := p.turns.now()
-	if !m.wakes.held && p.turns.netpollDue(now) {
+	if p.turns.netpollDue(now) && !m.wakes.isFinishingBatch(now) {
 		if p.callerYields.Swap(true) {
 			return // the callers that a poll would wake would keep Go from its netpoller
 		}
-		m.wakes.hold()
+		m.wakes.hold(now)
 		m.mu.Unlock()
 		p.turns.yield(now)
-		p.callerYields.Store(false)
 		m.mu.Lock()
-		m.wakes.release()
 		now = p.turns.now()
+		m.wakes.release(now)
+		p.callerYields.Store(false)
 	}
 	if !p.pollMu.TryLock() {
 		return

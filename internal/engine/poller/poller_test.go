@@ -295,6 +295,28 @@ func TestCallersThatPollAgainStarveNobody(t *testing.T) {
 	})
 }
 
+func TestASlowHoldIsNotSoonRepeated(t *testing.T) {
+	var q wakeQueue
+	holds := func(at, lasting time.Duration) bool {
+		c := Cond{sleeping: 1}
+		q.hold(at)
+		q.add(&c)
+		held := c.queued
+		if q.release(at + lasting); c.queued {
+			t.Fatal("a caller is still asleep")
+		}
+		q.noteRunning()
+		return held
+	}
+	const start = time.Second
+	if !holds(start, slowWake/2) || !holds(start+slowWake, 2*slowWake) {
+		t.Error("a hold does nothing, although none has been slow")
+	}
+	if holds(start+10*slowWake, slowWake/2) || !holds(2*start, slowWake/2) {
+		t.Error("holds should pause for a while after a slow one, and then go on")
+	}
+}
+
 func TestContextEndsASpinAndASleep(t *testing.T) {
 	for _, spin := range []time.Duration{-1, 0, time.Hour} {
 		inBubble(t, func(_ *testQueue, join func(time.Duration) *testConn) {

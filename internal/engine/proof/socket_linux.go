@@ -15,6 +15,10 @@ import (
 	"github.com/rdmanet/rdmanet/internal/os/sockaddr"
 )
 
+// connectGrace is how long a connect goes on once it is no longer wanted. The server may have
+// accepted it already, and then the dial should get that connection and not make another.
+const connectGrace = 20 * time.Millisecond
+
 // Connect binds a TCP socket to local, passes its port to announce, and then connects it to
 // remote. Closing the result resets it, so that it leaves nothing behind at either end.
 func Connect(ctx context.Context, local, remote netip.AddrPort, announce func(port uint16) error) (*net.TCPConn, error) {
@@ -35,7 +39,10 @@ func Connect(ctx context.Context, local, remote netip.AddrPort, announce func(po
 		return announce(port)
 	}}
 	d.SetMultipathTCP(false) // or it would try twice
-	conn, err := d.DialContext(ctx, "tcp", remote.String())
+	dialCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(connectGrace, cancel) })()
+	conn, err := d.DialContext(dialCtx, "tcp", remote.String())
 	if op := (*net.OpError)(nil); errors.As(err, &op) {
 		return nil, op.Err // the caller's error names the addresses
 	}
@@ -78,8 +85,12 @@ func Peek(ctx context.Context, s Socket) (secret Secret, err error) {
 		<-interrupted
 		_ = s.SetReadDeadline(time.Time{})
 	}
-	if waitErr != nil {
-		return secret, cmp.Or(ctx.Err(), waitErr)
+	if waitErr == nil {
+		return secret, err
+	}
+	// If this process has not been running, the bytes may have come in time.
+	if raw.Control(func(fd uintptr) { secret, err = peekNow(int(fd)) }) != nil || errors.Is(err, syscall.EAGAIN) {
+		return Secret{}, cmp.Or(ctx.Err(), waitErr)
 	}
 	return secret, err
 }
