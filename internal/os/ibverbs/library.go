@@ -54,7 +54,9 @@ func eachDevice(f func(*C.struct_rn_ibv_device)) error {
 		return err
 	}
 	var n C.int
-	list, err := C.rn_ibv_get_device_list(&n)
+	var list **C.struct_rn_ibv_device
+	var err error
+	onListingThread(func() { list, err = C.rn_ibv_get_device_list(&n) })
 	if list == nil {
 		return failed("ibv_get_device_list", err)
 	}
