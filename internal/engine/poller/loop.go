@@ -28,7 +28,7 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 			idleSince = 0
 		case idleSince == 0:
 			idleSince = now
-		case now-idleSince > p.loopBackoff.limit():
+		case now-idleSince > p.loopLimit():
 			p.loopBackoff.record(false)
 			return false
 		}
@@ -48,6 +48,15 @@ func (p *Poller) pollWhileBusy() (handedOver bool) {
 			p.loopBackoff.record(true)
 		}
 	}
+}
+
+// loopLimit returns how long the loop spins without a completion. With several callers it
+// never takes the long spin, since one wake-up serves them all.
+func (p *Poller) loopLimit() time.Duration {
+	if p.waiters.Load() > 1 {
+		return shortSpin
+	}
+	return p.loopBackoff.limit()
 }
 
 // callerIsPolling reports whether a caller is polling, or is expected back.
