@@ -267,20 +267,22 @@ func TestCallersThatPollAgainStarveNobody(t *testing.T) {
 		q, c := new(testQueue), &crowd{conds: make([]Cond, callers)}
 		m := Of(q, Options{Yield: func() { time.Sleep(pollStep) }}).Join(MemberConfig{Lock: &c.mu, Handler: c, Spin: -1})
 		var all sync.WaitGroup
-		var finished [rounds]int // how many callers have finished each round; c.mu guards it
+		var turns int // of all callers; c.mu guards it
 		for i := range callers {
 			all.Go(func() {
 				c.mu.Lock()
 				defer c.mu.Unlock()
 				m.Wait(t.Context(), &c.conds[i], nil)
-				for round := range rounds {
-					if round > 0 && finished[round-1] < callers-2*wakeBatch {
-						t.Errorf("caller %d begins round %d, and only %d have finished the last", i, round, finished[round-1])
-					}
-					finished[round]++
+				for range rounds {
 					m.Poll()
+					turns++
+					before := turns
 					q.push(m.Tag() | uint64(i))
 					m.Wait(t.Context(), &c.conds[i], nil)
+					// Each of the others is ahead of it once, and those of its own batch may be again.
+					if turns-before > 2*callers {
+						t.Errorf("caller %d has waited for %d turns of %d others", i, turns-before, callers)
+					}
 				}
 			})
 		}
