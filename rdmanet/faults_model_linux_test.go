@@ -79,11 +79,18 @@ func onOwnFabric(t *testing.T, test func(), env ...string) {
 		return
 	}
 	t.Parallel()
+	env = append(env, ownFabricVariable+"=1", "MODELNIC_CARD="+cmp.Or(os.Getenv("MODELNIC_CARD"), "mlx5"))
+	runAlone(t, []string{filepath.Join(filepath.Dir(script), "run"), "-n"}, env...)
+}
+
+// runAlone runs the present test again in a process of its own, with further variables in its
+// environment. launcher is a command that starts that process, or is empty.
+func runAlone(t *testing.T, launcher []string, env ...string) {
 	self, err := os.Executable()
 	must(t, err)
-	cmd := exec.Command(filepath.Join(filepath.Dir(script), "run"), "-n", self, "-test.run", "^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), ownFabricVariable+"=1", "MODELNIC_CARD="+cmp.Or(os.Getenv("MODELNIC_CARD"), "mlx5"), "GORACE=atexit_sleep_ms=0")
-	cmd.Env = append(cmd.Env, env...)
+	args := slices.Concat(launcher, []string{self, "-test.run", "^" + t.Name() + "$"})
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Env = slices.Concat(os.Environ(), env, []string{"GORACE=atexit_sleep_ms=0"})
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"os/exec"
 	"syscall"
 	"testing"
 	"time"
@@ -25,13 +24,6 @@ func onOwnAutoHost(t *testing.T, test func()) {
 	})
 }
 
-func run(t *testing.T, command string) {
-	t.Helper()
-	if out, err := exec.Command("sh", "-ec", command).CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v: %s", command, err, out)
-	}
-}
-
 // visit makes one connection to ln, which must use RDMA, and closes it.
 func visit(t *testing.T, network string, ln net.Listener) error {
 	t.Helper()
@@ -48,13 +40,13 @@ func TestAutoObeysTheFirewall(t *testing.T) {
 	onOwnAutoHost(t, func() {
 		closing, open := listen(t, rdmanet.ListenConfig{}, "auto", rdmaAddr+":0"), listen(t, rdmanet.ListenConfig{}, "auto", rdmaAddr+":0")
 		closePort := func() {
-			run(t, `nft 'add table inet filter; add chain inet filter input { type filter hook input priority 0; };
+			shell(t, `nft 'add table inet filter; add chain inet filter input { type filter hook input priority 0; };
 				add rule inet filter input tcp dport `+portOf(closing)+` tcp flags & (syn | ack) == syn reject with tcp reset'`)
 		}
 		closePort()
 		wantErr(t, visit(t, "auto", closing), syscall.ECONNREFUSED)
 		wantErr(t, visit(t, "rdma", closing), syscall.ECONNREFUSED)
-		run(t, "nft flush ruleset")
+		shell(t, "nft flush ruleset")
 
 		// The lasting connections keep their trunks. As on TCP, a later rule does not end them.
 		client, server := dial(t, rdmanet.Dialer{}, "auto", closing.Addr().String()).(*rdmanet.Conn), accept(t, closing)
@@ -116,7 +108,7 @@ func TestAutoReservesTheSourcePortThatADialNames(t *testing.T) {
 func TestAutoListenerGainsRDMAWhenTheLinkComesUp(t *testing.T) {
 	onOwnAutoHost(t, func() {
 		must(t, raiseCardEvent("port-down"))
-		run(t, "ip address flush dev model0; ip link set model0 down")
+		shell(t, "ip address flush dev model0; ip link set model0 down")
 		ln := listen(t, rdmanet.ListenConfig{}, "auto", ":0")
 		exchange(t, dial(t, rdmanet.Dialer{}, "auto", "127.0.0.1:"+portOf(ln)).(*net.TCPConn), accept(t, ln))
 		var server net.Conn
@@ -125,7 +117,7 @@ func TestAutoListenerGainsRDMAWhenTheLinkComesUp(t *testing.T) {
 			return err
 		})
 
-		run(t, "ip link set model0 up; ip address add "+rdmaAddr+"/24 dev model0")
+		shell(t, "ip link set model0 up; ip address add "+rdmaAddr+"/24 dev model0")
 		must(t, raiseCardEvent("port-up"))
 		var client net.Conn
 		eventually(t, func() (err error) {

@@ -3,7 +3,6 @@ package rdmanet_test
 import (
 	"net"
 	"os"
-	"os/exec"
 	"syscall"
 	"testing"
 
@@ -18,13 +17,7 @@ func TestAShortageOfDescriptorsIsNotRemembered(t *testing.T) {
 		t.Skip("this test needs a device")
 	}
 	if os.Getenv(freshProcessVariable) == "" {
-		self, err := os.Executable()
-		must(t, err)
-		cmd := exec.Command(self, "-test.run", "^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), freshProcessVariable+"=1", "GORACE=atexit_sleep_ms=0")
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%v\n%s", err, out)
-		}
+		runAlone(t, nil, freshProcessVariable+"=1")
 		return
 	}
 	tcp.listen(t, rdmanet.ListenConfig{}) // Go itself cannot start its netpoller without descriptors

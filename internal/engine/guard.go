@@ -127,31 +127,34 @@ func (t *claimTable) add(c *Claim) {
 		close(t.pending)
 	}
 	t.byEnds[c.ends] = c
-	c.expiry = time.AfterFunc(proofLifetime, func() { t.remove(c) })
+	c.expiry = time.AfterFunc(proofLifetime, func() { t.expire(c) })
 }
 
-// remove reports whether c was in the table.
-func (t *claimTable) remove(c *Claim) bool {
+// expire removes c, unless it has been taken or replaced.
+func (t *claimTable) expire(c *Claim) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c.expiry.Stop()
-	if t.byEnds[c.ends] != c {
-		return false
+	if t.byEnds[c.ends] == c {
+		t.remove(c)
 	}
+}
+
+// remove is called with the lock, for a claim that is in the table.
+func (t *claimTable) remove(c *Claim) {
+	c.expiry.Stop()
 	if delete(t.byEnds, c.ends); len(t.byEnds) == 0 {
 		t.pending = make(chan struct{})
 	}
-	return true
 }
 
 // TakeClaim returns the claim to a connection that the TCP listener beside l has accepted,
 // or nil. The caller must then call its Check.
 func (l *Listener) TakeClaim(local, remote netip.AddrPort) *Claim {
 	l.claims.mu.Lock()
+	defer l.claims.mu.Unlock()
 	c := l.claims.byEnds[endsOf(local, remote)]
-	l.claims.mu.Unlock()
-	if c == nil || !l.claims.remove(c) {
-		return nil
+	if c != nil {
+		l.claims.remove(c)
 	}
 	return c
 }
