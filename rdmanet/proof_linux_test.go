@@ -96,7 +96,7 @@ func TestAutoStartsAgainOnTCPIfTheSecretDoesNotComeBack(t *testing.T) {
 	// The impostor says that it holds the connection, but can only look at another.
 	proof := accept(t, service)
 	_, unrelated := tcp.pair(t)
-	claim := impostor.TakeClaim(addrPortOf(proof.LocalAddr()), addrPortOf(proof.RemoteAddr()))
+	claim := impostor.ClaimTo(addrPortOf(proof.LocalAddr()), addrPortOf(proof.RemoteAddr()))
 	go claim.Check(t.Context(), unrelated.(*net.TCPConn))
 	_, err := io.ReadFull(proof, make([]byte, 1))
 	must(t, err)
@@ -137,18 +137,29 @@ func TestAProofPassesTCPConnectionsThatWaitForAccept(t *testing.T) {
 }
 
 func TestCancelledDialsLeaveNoProofToAccept(t *testing.T) {
+	cancelDials(t, func(dialAll func()) { dialAll() })
+}
+
+// cancelDials gives run a function that dials with timeouts which fall on every step of a
+// proof. It then checks that the listener has nothing left to accept.
+func cancelDials(t *testing.T, run func(dialAll func())) {
 	oneSimulatedFabric(t)
 	ln := listen(t, rdmanet.ListenConfig{}, "auto", "127.0.0.1:0")
 	d := rdmanet.Dialer{Config: rdmanet.Config{DisableSharing: true}}
-	for i := range 200 { // the timeouts fall on every step of a proof
-		d.Timeout = time.Duration(1+i) * 5 * time.Microsecond
-		client, err := d.Dial("rdma", ln.Addr().String())
-		if err != nil {
-			wantErr(t, err, context.DeadlineExceeded)
-			continue
+	run(func() {
+		for i := range 200 {
+			d.Timeout = time.Duration(1+i) * 5 * time.Microsecond
+			client, err := d.Dial("rdma", ln.Addr().String())
+			switch {
+			case err == nil:
+				server := accept(t, ln)
+				exchange(t, client, server)
+				must(t, errors.Join(client.Close(), server.Close()))
+			case !errors.Is(err, syscall.EADDRINUSE): // which says that the host is out of source ports
+				wantErr(t, err, context.DeadlineExceeded)
+			}
 		}
-		exchange(t, keep(t, client, nil), accept(t, ln))
-	}
+	})
 	expectNoMore(t, ln)
 }
 

@@ -36,6 +36,20 @@ func visit(t *testing.T, network string, ln net.Listener) error {
 	return errors.Join(client.Close(), server.Close())
 }
 
+// With few source ports, a proof often has the port of one that was reset just before.
+func TestProofsFromOnePortAreToldApart(t *testing.T) {
+	onOwnAutoHost(t, func() {
+		const usual = "32768 60999"
+		cancelDials(t, func(dialAll func()) {
+			shell(t, "echo 50000 50040 >/proc/sys/net/ipv4/ip_local_port_range")
+			for range 10 {
+				dialAll()
+			}
+			shell(t, "echo "+usual+" >/proc/sys/net/ipv4/ip_local_port_range")
+		})
+	})
+}
+
 func TestAutoObeysTheFirewall(t *testing.T) {
 	onOwnAutoHost(t, func() {
 		closing, open := listen(t, rdmanet.ListenConfig{}, "auto", rdmaAddr+":0"), listen(t, rdmanet.ListenConfig{}, "auto", rdmaAddr+":0")

@@ -63,41 +63,52 @@ func endsOf(local, remote netip.AddrPort) tcpEnds {
 }
 
 // A Claim is a dialer's word that a TCP connection is its proof. It may be a lie.
+//
+// Two connections can match one claim: the kernel may still hold one that an earlier dial has
+// reset, from the same port. So a claim lasts until it has met a connection that was not reset.
 type Claim struct {
 	runner      *runner
 	ends        tcpEnds
 	hash        [wire.HashSize]byte
 	announcedAt time.Duration
 	expiry      *time.Timer // takes it out of the listener's claims, whose lock guards it
-	stopHolding func()      // set while Check runs; the runner's lock guards it
+
+	// The runner's lock guards these.
+	holding     context.Context // nil before the first Check; ends when the program must get the connection
+	stopHolding func()
 }
 
-// Check waits for the first bytes of the connection that c is about, and reads none. It
+// Check waits for the first bytes of a connection that c is about, and reads none. It
 // reports whether the connection was a proof. If not, it belongs to the program.
 func (c *Claim) Check(ctx context.Context, s proof.Socket) (wasProof bool) {
-	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
-	defer cancel()
 	r := c.runner
 	r.mu.Lock()
-	c.stopHolding = cancel
-	if r.phase >= finished {
-		c.withdraw()
+	if c.holding == nil {
+		c.holding, c.stopHolding = context.WithTimeout(ctx, holdTimeout)
+		r.trunk.SendProof(wire.Holding, nil)
+		if r.phase >= finished {
+			c.withdraw()
+		}
 	}
-	r.trunk.SendProof(wire.Holding, nil)
+	holding := c.holding
 	r.unlock()
 
-	secret, err := proof.Peek(ctx, s)
-
+	secret, err := proof.Peek(holding, s)
+	if errors.Is(err, syscall.ECONNRESET) { // a dialer has given up, and nothing came that a program could read
+		return true
+	}
+	if err != nil || secret.Hash() == c.hash {
+		r.listener.claims.drop(c)
+	}
 	r.mu.Lock()
 	defer r.unlock()
-	c.stopHolding = nil
-	if err != nil || secret.Hash() != c.hash {
-		return errors.Is(err, syscall.ECONNRESET) // the dialer has given up, and nothing came that a program could read
+	if err == nil && secret.Hash() == c.hash && r.guard.claim == c {
+		c.stopHolding()
+		r.guard.provedAt, r.guard.claim = c.announcedAt, nil
+		r.trunk.SendProof(wire.Proved, secret[:])
+		r.schedule()
 	}
-	r.guard.provedAt, r.guard.claim = c.announcedAt, nil
-	r.trunk.SendProof(wire.Proved, secret[:])
-	r.schedule()
-	return true
+	return err == nil
 }
 
 // withdraw is called, with the runner's lock, when the trunk has ended. c stays among the
@@ -108,7 +119,7 @@ func (c *Claim) withdraw() {
 	}
 }
 
-// A claimTable holds the claims whose connections have yet to be accepted.
+// A claimTable holds the claims that have yet to meet their connections.
 type claimTable struct {
 	mu      sync.Mutex // guards the rest; taken after a runner's
 	byEnds  map[tcpEnds]*Claim
@@ -127,39 +138,31 @@ func (t *claimTable) add(c *Claim) {
 		close(t.pending)
 	}
 	t.byEnds[c.ends] = c
-	c.expiry = time.AfterFunc(proofLifetime, func() { t.expire(c) })
+	c.expiry = time.AfterFunc(proofLifetime, func() { t.drop(c) })
 }
 
-// expire removes c, unless it has been taken or replaced.
-func (t *claimTable) expire(c *Claim) {
+// drop removes c, unless it has been replaced.
+func (t *claimTable) drop(c *Claim) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byEnds[c.ends] == c {
-		t.remove(c)
-	}
-}
-
-// remove is called with the lock, for a claim that is in the table.
-func (t *claimTable) remove(c *Claim) {
 	c.expiry.Stop()
+	if t.byEnds[c.ends] != c {
+		return
+	}
 	if delete(t.byEnds, c.ends); len(t.byEnds) == 0 {
 		t.pending = make(chan struct{})
 	}
 }
 
-// TakeClaim returns the claim to a connection that the TCP listener beside l has accepted,
+// ClaimTo returns the claim to a connection that the TCP listener beside l has accepted,
 // or nil. The caller must then call its Check.
-func (l *Listener) TakeClaim(local, remote netip.AddrPort) *Claim {
+func (l *Listener) ClaimTo(local, remote netip.AddrPort) *Claim {
 	l.claims.mu.Lock()
 	defer l.claims.mu.Unlock()
-	c := l.claims.byEnds[endsOf(local, remote)]
-	if c != nil {
-		l.claims.remove(c)
-	}
-	return c
+	return l.claims.byEnds[endsOf(local, remote)]
 }
 
-// ClaimsPending returns a channel that is closed once a dialer waits for TakeClaim.
+// ClaimsPending returns a channel that is closed once a dialer waits for ClaimTo.
 func (l *Listener) ClaimsPending() <-chan struct{} {
 	l.claims.mu.Lock()
 	defer l.claims.mu.Unlock()

@@ -91,7 +91,7 @@ func TestATrunkWithoutAProofEnds(t *testing.T) {
 		}
 		time.Sleep(openTimeout + time.Second)
 		g.r.want(r.cause(), errUnproved)
-		if g.r.ln.TakeClaim(rigAddr, rogueAddr) != nil {
+		if g.r.ln.ClaimTo(rigAddr, rogueAddr) != nil {
 			t.Error("its claim is left")
 		}
 	})
@@ -101,11 +101,11 @@ func TestAClaimIsOnlyForTheDialersOwnAddress(t *testing.T) {
 	withGuardedRogue(t, 0, func(g *rogue, _ *runner) {
 		g.send(announce(9))
 		ln, from := g.r.ln, netip.AddrPortFrom(sim.Host, 9)
-		if ln.TakeClaim(rigAddr, netip.AddrPortFrom(sim.Host.Next(), 9)) != nil || ln.TakeClaim(rigAddr, rogueAddr) != nil {
+		if ln.ClaimTo(rigAddr, netip.AddrPortFrom(sim.Host.Next(), 9)) != nil || ln.ClaimTo(rigAddr, rogueAddr) != nil {
 			t.Error("another connection is claimed")
 		}
-		if ln.TakeClaim(rigAddr, from) == nil || ln.TakeClaim(rigAddr, from) != nil {
-			t.Error("the connection is not claimed exactly once")
+		if ln.ClaimTo(rigAddr, from) == nil {
+			t.Error("the connection is not claimed")
 		}
 	})
 }

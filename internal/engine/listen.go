@@ -33,7 +33,7 @@ type ListenConfig struct {
 	V6Only  bool
 
 	// Guarded says that dialers must prove that the TCP port of the same address admits
-	// them. The owner passes that port's connections to TakeClaim.
+	// them. The owner passes that port's connections to ClaimTo.
 	Guarded bool
 
 	Config

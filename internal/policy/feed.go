@@ -23,7 +23,7 @@ type Accepted struct {
 func (l *Listener) feed() {
 	for l.awaitDemand() {
 		a := l.tcp.Accept()
-		if claim := l.takeClaim(a); claim != nil {
+		if claim := l.claimTo(a); claim != nil {
 			l.workers.Go(func() { l.check(claim, a) })
 		} else {
 			l.queue(a)
@@ -64,13 +64,13 @@ func (l *Listener) wakeFeeder() {
 	}
 }
 
-func (l *Listener) takeClaim(a Accepted) *engine.Claim {
+func (l *Listener) claimTo(a Accepted) *engine.Claim {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.port == nil || a.Err != nil {
 		return nil
 	}
-	return l.port.TakeClaim(a.Local, a.Remote)
+	return l.port.ClaimTo(a.Local, a.Remote)
 }
 
 // check ends a connection that is a proof, and gives the program any other.
