@@ -40,8 +40,6 @@ bool is_loopback(const union address *a) {
 // No card owns a loopback address, so the kernel takes one for a wildcard.
 static bool is_any(const union address *a) { return is_wildcard(a) || (PROFILED && is_loopback(a)); }
 
-bool has_device(const struct id *id) { return !is_any(&id->local) || id->remote.v4.sin_family; }
-
 static bool is_ours(const union address *a) {
 	if (ON_INFINIBAND) // there is no IPoIB
 		return false;
@@ -104,7 +102,8 @@ static int take_ports(struct id *id, const union address *a) {
 int bind_id(struct id *id, union address a) {
 	if (is_bound(id) || id->state != IDLE)
 		return EINVAL;
-	if (!is_any(&a) && (!is_ours(&a) || device_removed))
+	struct device *device = !is_any(&a) && is_ours(&a) ? device_in(0) : NULL;
+	if (!is_any(&a) && !device)
 		return ENODEV;
 	id->shared->any_address = is_any(&a);
 	int error = 0;
@@ -114,6 +113,8 @@ int bind_id(struct id *id, union address a) {
 			a.v4.sin_port = htons(FIRST_FREE_PORT + ports->turn++ % FREE_PORTS);
 		if (!(error = take_ports(id, &a))) {
 			id->local = a;
+			if (device)
+				give_device(id, device);
 			return 0;
 		}
 	}
@@ -123,7 +124,9 @@ int bind_id(struct id *id, union address a) {
 int resolve(struct id *id, union address from, union address to) {
 	if (id->state != IDLE)
 		return EINVAL;
-	if (!is_ours(&to) || device_removed) {
+	struct device *device = device_in(0);
+	if (!is_ours(&to) || !device) {
+		id->address_error = device ? EHOSTUNREACH : ENODEV;
 		tell_self(id, ADDRESS_UNKNOWN);
 		return 0;
 	}
@@ -137,14 +140,16 @@ int resolve(struct id *id, union address from, union address to) {
 		id->local.v4.sin_port = port;
 	}
 	id->remote = to;
+	give_device(id, device);
 	tell_self(id, ADDRESS_FOUND);
 	return 0;
 }
 
-// find_listener returns the node that listens on a port, for node_put, or NULL.
-struct node *find_listener(const union address *a, handle *listener) {
+// find_listener returns the node that listens where an ID dials, for node_put, or NULL.
+struct node *find_listener(const struct id *dialer, handle *listener) {
+	const union address *a = &dialer->remote;
 	struct node *n = node_of(*listener = ports->holders[is_v6(a)][ntohs(a->v4.sin_port)]);
-	if (!n || shared_id(n, *listener)->listening)
+	if (!n || (shared_id(n, *listener)->listening && !n->queues->slots[dialer->device->slot].empty))
 		return n;
 	node_put(n);
 	return NULL;

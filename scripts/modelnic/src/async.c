@@ -77,10 +77,11 @@ void raise_on_object(struct ibv_context *context, enum ibv_event_type type, void
 	pthread_mutex_unlock(&mutex);
 }
 
-void raise_on_device(enum ibv_event_type type) {
+void raise_on_device(const struct device *device, enum ibv_event_type type) {
 	pthread_mutex_lock(&mutex);
 	for (struct listed_context *c = contexts; c; c = c->next)
-		append(c->context, (struct ibv_async_event){.element.port_num = 1, .event_type = type}, NULL);
+		if (device_of(c->context) == device)
+			append(c->context, (struct ibv_async_event){.element.port_num = 1, .event_type = type}, NULL);
 	pthread_mutex_unlock(&mutex);
 }
 
@@ -117,7 +118,7 @@ static bool take(struct ibv_context *context, struct ibv_async_event *e) {
 
 // The read blocks or fails with EAGAIN, as the program has set up its descriptor.
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *e) {
-	while (!device_removed) {
+	while (!removed(context)) {
 		if (eventfd_read(context->async_fd, &(eventfd_t){0}))
 			return -1;
 		if (take(context, e))

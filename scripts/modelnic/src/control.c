@@ -1,6 +1,6 @@
 // What happens to a card from outside. With a profile, each process has a thread
-// that reads orders from the FIFO control.PID, one a line. `event` writes them, and
-// waits for a line in done.PID. Peers write "check", which gets no answer.
+// that reads orders from the FIFO control.PID, one a line. `event` writes an event
+// and a slot, and waits for a line in done.PID. Peers write "check", which gets no answer.
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 
 #include "verbs.h"
 
-_Atomic bool device_removed, lose_next_confirmation;
+_Atomic bool lose_next_confirmation[MAX_SLOTS];
 
 static FILE *orders;
 static int answers;
@@ -29,35 +29,32 @@ bool request_check(const struct node *n) {
 	return true;
 }
 
-static void set_port(bool down) {
-	if (atomic_exchange(&self.queues->port_down, down) != down)
-		raise_on_device(down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
-}
-
-// The queue pairs stop without a flush, as they do when a card is unplugged.
-static void remove_device(void) {
-	if (atomic_exchange(&device_removed, true))
-		return;
-	qps_halt();
-	ids_lose_device();
-	raise_on_device(IBV_EVENT_DEVICE_FATAL);
-	channels_wake();
+static void set_port(int slot, bool down) {
+	if (atomic_exchange(&self.queues->slots[slot].port_down, down) != down)
+		raise_on_device(device_in(slot), down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 }
 
 static bool obey(const char *order) {
-	if (strcmp(order, "addr-change\n") == 0) {
-		ids_change_address();
-	} else if (strcmp(order, "port-down\n") == 0) {
-		set_port(true);
-	} else if (strcmp(order, "port-up\n") == 0) {
-		set_port(false);
-	} else if (strcmp(order, "remove\n") == 0) {
-		remove_device();
-	} else if (strcmp(order, "overrun\n") == 0) {
-		cqs_check(true);
+	char event[16];
+	unsigned slot;
+	if (sscanf(order, "%15s %u", event, &slot) != 2 || slot >= MAX_SLOTS)
+		return false;
+	const struct device *device = device_in(slot);
+	if (strcmp(event, "addr-change") == 0) {
+		ids_change_address(device);
+	} else if (strcmp(event, "port-down") == 0) {
+		set_port(slot, true);
+	} else if (strcmp(event, "port-up") == 0) {
+		set_port(slot, false);
+	} else if (strcmp(event, "remove") == 0) {
+		remove_device(slot);
+	} else if (strcmp(event, "add") == 0) {
+		add_device(slot);
+	} else if (strcmp(event, "overrun") == 0) {
+		cqs_check(device);
 		qps_check();
-	} else if (strcmp(order, "lose-rtu\n") == 0) {
-		lose_next_confirmation = true;
+	} else if (strcmp(event, "lose-rtu") == 0) {
+		lose_next_confirmation[slot] = true;
 	} else {
 		return false;
 	}
@@ -67,7 +64,7 @@ static bool obey(const char *order) {
 static void *serve(void *unused) {
 	for (char order[32]; fgets(order, sizeof order, orders);) {
 		if (strcmp(order, "check\n") == 0) {
-			cqs_check(false);
+			cqs_check(NULL);
 			qps_check();
 		} else {
 			dprintf(answers, obey(order) ? "done\n" : "unknown\n");
@@ -82,14 +79,24 @@ static int open_fifo(const char *kind) {
 	return open(name, O_RDWR | O_CLOEXEC);
 }
 
-// A process that starts while the port is down learns of that from sysfs.
-void control_start(void) {
-	FILE *state = fopen(DEVICE_DIR "/ports/1/state", "re");
+// catch_up learns of the events that came before this process could take orders.
+static void catch_up(int slot) {
+	char name[64];
+	snprintf(name, sizeof name, "/sys/class/model%d/ports/1/state", slot);
+	FILE *state = fopen(name, "re");
 	if (state) {
-		self.queues->port_down = fgetc(state) == '0' + IBV_PORT_DOWN;
+		self.queues->slots[slot].port_down = fgetc(state) == '0' + IBV_PORT_DOWN;
 		fclose(state);
 	}
+}
+
+// `event` changes the files before it looks for FIFOs. The FIFOs come first here, so
+// that no event is missed.
+void control_start(void) {
 	if ((answers = open_fifo("done")) < 0 || !(orders = fdopen(open_fifo("control"), "r")))
 		die("cannot make the FIFOs for events");
+	devices_start();
+	for (int slot = 0; slot < MAX_SLOTS; slot++)
+		catch_up(slot);
 	start_thread(serve);
 }

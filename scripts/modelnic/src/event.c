@@ -51,7 +51,7 @@ static bool take_news(struct id *id, struct rdma_ucm_event_resp *e) {
 	*e = (struct rdma_ucm_event_resp){.uid = id->uid, .id = handle_index(id->handle)};
 	switch (news) {
 	case ADDRESS_FOUND: e->event = ADDR_RESOLVED; break;
-	case ADDRESS_UNKNOWN: e->event = ADDR_ERROR, e->status = device_removed ? -ENODEV : -EHOSTUNREACH; break;
+	case ADDRESS_UNKNOWN: e->event = ADDR_ERROR, e->status = -id->address_error; break;
 	case ROUTE_FOUND: e->event = ROUTE_RESOLVED; break;
 	case CONFIRMATION: e->event = ESTABLISHED, id->state = CONNECTED; break;
 	case NOBODY_LISTENS: e->event = REJECTED, e->status = card.iwarp ? -ECONNRESET : NO_LISTENER; break;
@@ -133,7 +133,12 @@ static bool offer(struct id *listener, const struct request *r, struct rdma_ucm_
 		refuse(r);
 		return false;
 	}
-	bool claimed = claim(r, id->handle);
+	struct device *device = device_in(r->dialer->slot); // under the ID's lock, so that a removal cannot miss the ID
+	if (device)
+		give_device(id, device);
+	else
+		refuse(r);
+	bool claimed = device && claim(r, id->handle);
 	if (claimed) {
 		id->state = OFFERED, id->shared->other = r->from;
 		id->local = r->dialer->to, id->remote = r->dialer->from;
@@ -159,7 +164,7 @@ static bool fetch_request(handle notice, uint32_t channel, struct rdma_ucm_event
 	bool made = false;
 	if (open_request(notice, &r)) {
 		struct id *listener = id_lock_handle(r.to);
-		if (listener && device_removed)
+		if (listener && listener->removed)
 			refuse(&r);
 		else if (listener && listener->shared->channel == channel)
 			made = offer(listener, &r, e);

@@ -33,7 +33,7 @@ int start_listening(struct id *id) {
 	if (error)
 		return error;
 	fifo_enlarge(CM_FIFO, id->shared->channel);
-	id->state = LISTENING, id->shared->listening = !device_removed;
+	id->state = LISTENING, id->shared->listening = true;
 	return 0;
 }
 
@@ -46,8 +46,8 @@ int dial(struct id *id, const struct rdma_ucm_conn_param *p) {
 		iwarp_offer(id, p);
 	id->state = DIALING, id->retries = p->retry_count;
 	handle listener;
-	struct node *peer = PROFILED && is_loopback(&id->remote) ? NULL : find_listener(&id->remote, &listener);
-	if (cut_off(peer ? peer : &self)) {
+	struct node *peer = PROFILED && is_loopback(&id->remote) ? NULL : find_listener(id, &listener);
+	if (cut_off(peer ? peer : &self, id->device->slot)) {
 		node_put(peer);
 		tell_self(id, NO_ANSWER);
 		return 0;
@@ -81,7 +81,7 @@ int accept_id(struct id *id, const struct rdma_ucm_accept *c) {
 			tell_self(id, CONFIRMATION);
 			if (!iwarp_connect(id))
 				return EINVAL;
-		} else if (PROFILED && atomic_exchange(&lose_next_confirmation, false)) {
+		} else if (PROFILED && atomic_exchange(&lose_next_confirmation[id->device->slot], false)) {
 			id->confirmation = TO_BE_LOST;
 		}
 		struct rdma_ucm_conn_param p = as_received(&c->conn_param, RESPONSE_DATA);

@@ -104,7 +104,7 @@ void ids_outlive(const struct node *dead) {
 		struct id *id = id_lock(i);
 		if (!id)
 			continue;
-		if (id->peer == dead && !cut_off(dead)) {
+		if (id->peer == dead && !cut_off(dead, id->shared->slot)) {
 			tell_self(id, HANG_UP);
 			repeat_notices(id); // it may have died between its news and the notice
 		}
@@ -113,12 +113,12 @@ void ids_outlive(const struct node *dead) {
 }
 
 // A listener stays tied to the port that the address has left, and hears no more requests.
-void ids_change_address(void) {
+void ids_change_address(const struct device *device) {
 	for (uint32_t i = 1; i <= id_pool.highest; i++) {
 		struct id *id = id_lock(i);
 		if (!id)
 			continue;
-		if (has_device(id)) {
+		if (device && id->device == device) {
 			id->shared->listening = false;
 			tell_self(id, NEW_ADDRESS);
 		}
@@ -126,14 +126,14 @@ void ids_change_address(void) {
 	}
 }
 
-// The kernel closes each ID, which tells its peer. A wildcard listener hears nothing.
-void ids_lose_device(void) {
+// The kernel closes each ID, which tells its peer. A wildcard listener is not told, and stays.
+void ids_lose_device(const struct device *device) {
 	for (uint32_t i = 1; i <= id_pool.highest; i++) {
 		struct id *id = id_lock(i);
 		if (!id)
 			continue;
-		id->shared->listening = false;
-		if (has_device(id)) {
+		if (id->device == device) {
+			id->shared->listening = false;
 			id->removed = true;
 			id->shared->status |= CLOSED;
 			tell_self(id, DEVICE_GONE);
@@ -172,7 +172,7 @@ static bool add_news(struct shared_id *s, enum news news) {
 }
 
 void tell(struct node *n, handle h, enum news news, const struct rdma_ucm_conn_param *answer) {
-	struct shared_id *s = n != &self && cut_off(n) ? NULL : visit(n, h);
+	struct shared_id *s = n != &self && cut_off(n, shared_id(n, h)->slot) ? NULL : visit(n, h);
 	if (!s)
 		return;
 	if (answer)

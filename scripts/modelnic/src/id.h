@@ -59,6 +59,7 @@ struct shared_id {
 	_Atomic handle other; // the other end, if there is one
 	_Atomic uint32_t channel;
 	_Atomic bool listening;
+	_Atomic uint8_t slot;               // of its device
 	bool any_address;                   // it is bound to a wildcard or a loopback address
 	union address from, to;             // of its request
 	struct rdma_ucm_conn_param request; // that it has sent
@@ -72,12 +73,14 @@ struct id {
 	enum { UNUSED, IDLE, LISTENING, OFFERED, DIALING, ANSWERED, ACCEPTING, CONNECTED, ENDED } state;
 	handle handle;
 	struct shared_id *shared;
+	struct device *device;    // NULL until it has an address that is no wildcard
 	struct node *peer;        // the node of the other end, of which the ID is a user
 	_Atomic handle *ports[2]; // that it holds, for IPv4 and for IPv6
 	uint64_t uid;             // librdmacm's name for it
 	uint32_t reported;        // events
 	uint32_t notices_owed;    // to its own channel; id_unlock writes them
 	bool one_family;
+	int address_error; // that goes with ADDRESS_UNKNOWN
 	union address local, remote;
 	uint32_t remote_qpn;
 	uint8_t rnr_retry, retries, ack_timeout, reads_in, reads_out; // for its queue pair
@@ -90,6 +93,8 @@ struct id {
 };
 
 static inline bool is_bound(const struct id *id) { return id->ports[0] || id->ports[1]; }
+
+static inline void give_device(struct id *id, struct device *d) { id->device = d, id->shared->slot = d->slot; }
 
 static inline struct shared_id *shared_id(const struct node *n, handle h) {
 	return (struct shared_id *)n->queues->heap + handle_index(h);
@@ -120,12 +125,11 @@ void tell_self(struct id *, enum news);
 // address.c
 void ports_start(void);
 bool is_wildcard(const union address *);
-bool has_device(const struct id *);
 bool is_loopback(const union address *);
 int bind_id(struct id *, union address);
 void unbind_id(struct id *);
 int resolve(struct id *, union address from, union address to);
-struct node *find_listener(const union address *, handle *);
+struct node *find_listener(const struct id *dialer, handle *);
 
 // handshake.c
 int start_listening(struct id *);

@@ -59,7 +59,7 @@ int ibv_resize_cq(struct ibv_cq *verbs, int entries) {
 		return EINVAL;
 	if (ring_size(entries) > cq->mask + 1)
 		die("making a completion queue larger than it began is not modelled");
-	if (device_removed)
+	if (removed(verbs->context))
 		return EIO;
 	struct queue_memory memory;
 	struct old_buffer *old = malloc(sizeof *old);

@@ -59,7 +59,7 @@ static bool too_late(const struct ibv_qp *qp) { return card.refuses_late_posts &
 
 // A post to a card that has been removed succeeds, and never completes.
 int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad) {
-	for (; wr && !device_removed; wr = wr->next) {
+	for (; wr && !removed(qp->context); wr = wr->next) {
 		struct ibv_send_wr one = *wr;
 		one.next = NULL;
 		int error = too_late(qp) ? -EIO : card_takes((struct qp *)qp, wr) ? post_send(qp, &one, bad) : EINVAL;
@@ -76,7 +76,7 @@ int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 		*bad = wr;
 		return -EIO;
 	}
-	return device_removed ? 0 : post_recv(qp, wr, bad);
+	return removed(qp->context) ? 0 : post_recv(qp, wr, bad);
 }
 
 // The fields that a card leaves undefined are filled with garbage.

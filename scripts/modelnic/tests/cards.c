@@ -9,18 +9,6 @@
 
 #include "harness.h"
 
-static void happen(const char *event) {
-	char command[96];
-	snprintf(command, sizeof command, "/dev/infiniband/fabric/event %s %d", event, getpid());
-	CHECK(system(command) == 0);
-}
-
-static void expect_async(enum ibv_event_type type) {
-	struct ibv_async_event e;
-	CHECK(ibv_get_async_event(pd->context, &e) == 0 && e.event_type == type);
-	ibv_ack_async_event(&e);
-}
-
 // The sizes are worked out by hand from each provider's source.
 static void queue_memory(void) {
 	const char *card = getenv("MODELNIC_CARD");
@@ -37,14 +25,6 @@ static void queue_memory(void) {
 	CHECK(qp && pinned_kib() - before == (mlx5 ? 16 + 68 : erdma ? 8 + 20 : 16 + 40));
 	CHECK(ibv_destroy_qp(qp) == 0 && ibv_destroy_cq(a.send_cq) == 0);
 	EVENTUALLY(pinned_kib() == before);
-}
-
-// connect_to_self leaves the acceptor's ESTABLISHED unfetched, and returns the acceptor.
-static struct rdma_cm_id *connect_to_self(struct ibv_qp *dialer, struct ibv_qp *acceptor) {
-	dial(prepare_dial(dialer));
-	struct rdma_cm_id *id = answer(expect(RDMA_CM_EVENT_CONNECT_REQUEST), acceptor, DEPTH);
-	finish_dial();
-	return id;
 }
 
 static void overrun(void) {

@@ -1,8 +1,10 @@
 // Opens the device, runs the part that the argument names, and makes its connections.
 
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "harness.h"
 
@@ -10,19 +12,33 @@ struct rdma_event_channel *events;
 struct ibv_comp_channel *interrupts;
 struct ibv_pd *pd;
 struct ibv_cq *cq;
+uint32_t own_ip = FIRST_IP;
+int last_status;
 
-static void set_up(void) {
-	CHECK(events = rdma_create_event_channel());
-	struct ibv_context *device = rdma_get_devices(NULL)[0];
+static int cq_entries = 1 << 16;
+
+void use_device(struct ibv_context *device) {
 	CHECK(pd = ibv_alloc_pd(device));
 	CHECK(interrupts = ibv_create_comp_channel(device));
-	CHECK(cq = ibv_create_cq(device, 1 << 16, NULL, interrupts, 0));
+	CHECK(cq = ibv_create_cq(device, cq_entries, NULL, interrupts, 0));
+}
+
+void set_up(void) {
+	CHECK(events = rdma_create_event_channel());
+	use_device(rdma_get_devices(NULL)[0]);
 }
 
 struct sockaddr *address(void) {
 	static struct sockaddr_in a;
-	a = (struct sockaddr_in){AF_INET, htons(7000), {htonl(0xc0000201)}};
+	a = (struct sockaddr_in){AF_INET, htons(PORT), {htonl(own_ip)}};
 	return (struct sockaddr *)&a;
+}
+
+struct rdma_cm_id *listen_on(uint32_t ip) {
+	struct rdma_cm_id *id = new_id(NULL);
+	struct sockaddr_in a = {AF_INET, htons(PORT), {htonl(ip)}};
+	CHECK(rdma_bind_addr(id, (struct sockaddr *)&a) == 0 && rdma_listen(id, 0) == 0);
+	return id;
 }
 
 struct rdma_cm_id *new_id(void *context) {
@@ -38,6 +54,7 @@ struct rdma_cm_id *expect(enum rdma_cm_event_type kind) {
 		fprintf(stderr, "got %s, want %s\n", rdma_event_str(e->event), rdma_event_str(kind));
 	CHECK(e->event == kind);
 	struct rdma_cm_id *id = e->id;
+	last_status = e->status;
 	rdma_ack_cm_event(e);
 	return id;
 }
@@ -66,11 +83,7 @@ static struct rdma_conn_param *parameters(struct rdma_cm_id *id) {
 	return &p;
 }
 
-struct rdma_cm_id *start_listening(void) {
-	struct rdma_cm_id *id = new_id(NULL);
-	CHECK(rdma_bind_addr(id, address()) == 0 && rdma_listen(id, 0) == 0);
-	return id;
-}
+struct rdma_cm_id *start_listening(void) { return listen_on(own_ip); }
 
 struct rdma_cm_id *prepare_dial(struct ibv_qp *qp) {
 	struct rdma_cm_id *id = new_id(qp);
@@ -86,6 +99,10 @@ struct rdma_cm_id *dial(struct rdma_cm_id *id) {
 }
 
 void finish_dial(void) {
+	if (on_iwarp()) {
+		expect(RDMA_CM_EVENT_ESTABLISHED);
+		return;
+	}
 	struct rdma_cm_id *id = expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
 	enter(id, IBV_QPS_RTR, IBV_QPS_RTS);
 	CHECK(rdma_establish(id) == 0);
@@ -105,6 +122,23 @@ struct rdma_cm_id *answer(struct rdma_cm_id *id, struct ibv_qp *qp, int receives
 	return id;
 }
 
+// connect_to_self leaves one ESTABLISHED unfetched, and returns the acceptor.
+struct rdma_cm_id *connect_to_self(struct ibv_qp *dialer, struct ibv_qp *acceptor) {
+	dial(prepare_dial(dialer));
+	struct rdma_cm_id *id = answer(expect(RDMA_CM_EVENT_CONNECT_REQUEST), acceptor, DEPTH);
+	finish_dial();
+	return id;
+}
+
+struct pair new_pair(void) {
+	struct pair p = {.a = new_qp(), .b = new_qp()};
+	p.dialer = dial(prepare_dial(p.a));
+	p.acceptor = answer(expect(RDMA_CM_EVENT_CONNECT_REQUEST), p.b, RECEIVES);
+	finish_dial();
+	expect(RDMA_CM_EVENT_ESTABLISHED);
+	return p;
+}
+
 void post_send(struct ibv_qp *qp) {
 	struct ibv_send_wr *bad;
 	CHECK(ibv_post_send(qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, &bad) == 0);
@@ -115,6 +149,51 @@ struct ibv_wc completion(void) {
 	while (ibv_poll_cq(cq, 1, &wc) == 0) {
 	}
 	return wc;
+}
+
+void expect_delivery(struct ibv_qp *from) {
+	post_send(from);
+	CHECK(completion().status == IBV_WC_SUCCESS && completion().status == IBV_WC_SUCCESS);
+}
+
+void expect_async(enum ibv_event_type type) {
+	struct ibv_async_event e;
+	CHECK(ibv_get_async_event(pd->context, &e) == 0 && e.event_type == type);
+	ibv_ack_async_event(&e);
+}
+
+// An end whose peer is closed first may be disconnected before it hears of the removal.
+void expect_removals(int ids) {
+	for (struct rdma_cm_event *e; ids > 0; rdma_ack_cm_event(e)) {
+		CHECK(rdma_get_cm_event(events, &e) == 0);
+		CHECK(e->event == RDMA_CM_EVENT_DEVICE_REMOVAL || e->event == RDMA_CM_EVENT_DISCONNECTED);
+		ids -= e->event == RDMA_CM_EVENT_DEVICE_REMOVAL;
+	}
+}
+
+bool readable(int fd) { return poll(&(struct pollfd){fd, POLLIN}, 1, 0) == 1; }
+
+void happen_to(pid_t pid, const char *event) {
+	char command[96];
+	snprintf(command, sizeof command, "/dev/infiniband/fabric/event %s %.0d", event, pid);
+	CHECK(system(command) == 0);
+}
+
+// spawn runs this program in another role. The child stops itself once it is ready.
+pid_t spawn(const char *role) {
+	pid_t pid = vfork();
+	if (pid == 0) {
+		execl("/proc/self/exe", "test", role, NULL);
+		_exit(1);
+	}
+	int status;
+	CHECK(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
+	return pid;
+}
+
+void end(pid_t pid) {
+	int status;
+	CHECK(kill(pid, SIGKILL) == 0 && waitpid(pid, &status, 0) == pid && WIFSIGNALED(status));
 }
 
 void hang_up(struct rdma_cm_id *id) { CHECK(ibv_destroy_qp(id->context) == 0 && rdma_destroy_id(id) == 0); }
@@ -128,21 +207,26 @@ long pinned_kib(void) {
 	return kib;
 }
 
-static const struct part *find_part(const struct part *list, const char *name) {
-	for (; list->name; list++)
-		if (strcmp(name, list->name) == 0)
-			return list;
+static const struct part *find_part(const char *name) {
+	static const struct part *const lists[] = {plain_parts, card_parts, stepped_parts, hotplug_parts, NULL};
+	for (const struct part *const *list = lists; *list; list++)
+		for (const struct part *part = *list; part->name; part++)
+			if (strcmp(name, part->name) == 0)
+				return part;
 	return NULL;
 }
 
 int main(int argc, char **argv) {
 	prctl(PR_SET_PDEATHSIG, SIGKILL); // so that a failure leaves no child behind
-	const struct part *part = argc == 2 ? find_part(plain_parts, argv[1]) ?: find_part(card_parts, argv[1]) ?: find_part(stepped_parts, argv[1]) : NULL;
+	const struct part *part = argc == 2 ? find_part(argv[1]) : NULL;
 	if (!part) {
 		fprintf(stderr, "no such test\n");
 		return 2;
 	}
-	set_up();
+	if (part->opens_device)
+		cq_entries = 2 * DEPTH; // so that many fit under `ulimit -l`
+	else
+		set_up();
 	part->run();
 	return 0;
 }

@@ -8,29 +8,11 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <time.h>
 
 #include "harness.h"
 
 enum { MANY = 10000 };
-
-// spawn runs this program in another role. The child stops itself once it is ready.
-static pid_t spawn(const char *role) {
-	pid_t pid = vfork();
-	if (pid == 0) {
-		execl("/proc/self/exe", "test", role, NULL);
-		_exit(1);
-	}
-	int status;
-	CHECK(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
-	return pid;
-}
-
-static void end(pid_t pid) {
-	int status;
-	CHECK(kill(pid, SIGKILL) == 0 && waitpid(pid, &status, 0) == pid && WIFSIGNALED(status));
-}
 
 // holdings counts the process's descriptors and its mappings of nodes.
 static int holdings(void) {
