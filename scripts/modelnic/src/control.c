@@ -1,6 +1,6 @@
 // What happens to a card from outside. With a profile, each process has a thread
 // that reads orders from the FIFO control.PID, one a line. `event` writes an event
-// and a slot, and waits for a line in done.PID. Peers write "check", which gets no answer.
+// and a slot, and waits for a line in done.PID. Peers write "check" and "loss", which get no answer.
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -20,14 +20,17 @@ static char *fifo_name(char name[static 64], const char *kind, const struct node
 	return name;
 }
 
-bool request_check(const struct node *n) {
+static bool send_order(const struct node *n, const char *order) {
 	int fd = open(fifo_name((char[64]){0}, "control", n), O_RDWR | O_NONBLOCK | O_CLOEXEC);
 	if (fd < 0)
 		return false;
-	dprintf(fd, "check\n"); // if the FIFO is full, a check is waiting already
+	dprintf(fd, "%s\n", order); // if the FIFO is full, the same order is waiting already
 	close(fd);
 	return true;
 }
+
+bool request_check(const struct node *n) { return send_order(n, "check"); }
+void report_loss(const struct node *n) { send_order(n, "loss"); }
 
 static void set_port(int slot, bool down) {
 	if (atomic_exchange(&self.queues->slots[slot].port_down, down) != down)
@@ -46,6 +49,10 @@ static bool obey(const char *order) {
 		set_port(slot, true);
 	} else if (strcmp(event, "port-up") == 0) {
 		set_port(slot, false);
+	} else if (strcmp(event, "path-down") == 0) {
+		self.queues->slots[slot].path_down = true;
+	} else if (strcmp(event, "path-up") == 0) {
+		self.queues->slots[slot].path_down = false;
 	} else if (strcmp(event, "remove") == 0) {
 		remove_device(slot);
 	} else if (strcmp(event, "add") == 0) {
@@ -66,6 +73,8 @@ static void *serve(void *unused) {
 		if (strcmp(order, "check\n") == 0) {
 			cqs_check(NULL);
 			qps_check();
+		} else if (strcmp(order, "loss\n") == 0) {
+			time_handshakes();
 		} else {
 			dprintf(answers, obey(order) ? "done\n" : "unknown\n");
 		}
@@ -88,6 +97,8 @@ static void catch_up(int slot) {
 		self.queues->slots[slot].port_down = fgetc(state) == '0' + IBV_PORT_DOWN;
 		fclose(state);
 	}
+	snprintf(name, sizeof name, FABRIC_DIR "/path-down.model%d", slot);
+	self.queues->slots[slot].path_down = access(name, F_OK) == 0;
 }
 
 // `event` changes the files before it looks for FIFOs. The FIFOs come first here, so

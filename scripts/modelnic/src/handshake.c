@@ -48,8 +48,11 @@ int dial(struct id *id, const struct rdma_ucm_conn_param *p) {
 	handle listener;
 	struct node *peer = PROFILED && is_loopback(&id->remote) ? NULL : find_listener(id, &listener);
 	if (cut_off(peer ? peer : &self, id->device->slot)) {
+		if (port_is_down(peer ? peer : &self, id->device->slot))
+			tell_self(id, NO_ANSWER);
+		else
+			miss_message(&self, id->shared);
 		node_put(peer);
-		tell_self(id, NO_ANSWER);
 		return 0;
 	}
 	if (!peer) {
@@ -86,7 +89,10 @@ int accept_id(struct id *id, const struct rdma_ucm_accept *c) {
 		}
 		struct rdma_ucm_conn_param p = as_received(&c->conn_param, RESPONSE_DATA);
 		id->uid = c->uid, id->state = ACCEPTING;
-		tell(id->peer, id->shared->other, RESPONSE, &p);
+		if (!tell(id->peer, id->shared->other, RESPONSE, &p) || (PROFILED && id->shared->missed_at)) {
+			id->shared->missed_at = 0; // its wait starts now
+			miss_message(&self, id->shared);
+		}
 	} else {
 		return EINVAL;
 	}

@@ -40,6 +40,8 @@ struct id *id_new(uint32_t channel) {
 	id->handle = (handle)new_life() << 32 | self.number << 16 | index;
 	id->shared = shared_id(&self, index);
 	id->shared->other = 0;
+	if (PROFILED)
+		id->shared->missed_at = 0;
 	id->shared->listening = false;
 	join(id, channel);
 	id->shared->status = (uint64_t)handle_life(id->handle) << 32;
@@ -104,7 +106,9 @@ void ids_outlive(const struct node *dead) {
 		struct id *id = id_lock(i);
 		if (!id)
 			continue;
-		if (id->peer == dead && !cut_off(dead, id->shared->slot)) {
+		if (id->peer == dead && cut_off(dead, id->shared->slot)) {
+			miss_message(&self, id->shared);
+		} else if (id->peer == dead) {
 			tell_self(id, HANG_UP);
 			repeat_notices(id); // it may have died between its news and the notice
 		}
@@ -171,8 +175,8 @@ static bool add_news(struct shared_id *s, enum news news) {
 	return false;
 }
 
-void tell(struct node *n, handle h, enum news news, const struct rdma_ucm_conn_param *answer) {
-	struct shared_id *s = n != &self && cut_off(n, shared_id(n, h)->slot) ? NULL : visit(n, h);
+void tell_directly(struct node *n, handle h, enum news news, const struct rdma_ucm_conn_param *answer) {
+	struct shared_id *s = visit(n, h);
 	if (!s)
 		return;
 	if (answer)
@@ -181,6 +185,19 @@ void tell(struct node *n, handle h, enum news news, const struct rdma_ucm_conn_p
 	leave(s);
 	if (added)
 		notify(n, h, h);
+}
+
+bool tell(struct node *n, handle h, enum news news, const struct rdma_ucm_conn_param *answer) {
+	if (!PROFILED || !cut_off(n, shared_id(n, h)->slot)) {
+		tell_directly(n, h, news, answer);
+		return true;
+	}
+	struct shared_id *s = visit(n, h);
+	if (s) {
+		miss_message(n, s);
+		leave(s);
+	}
+	return false;
 }
 
 void tell_self(struct id *id, enum news news) { id->notices_owed += add_news(id->shared, news); }

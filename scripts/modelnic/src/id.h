@@ -56,7 +56,8 @@ struct shared_id {
 	// The high half is the ID's life, or zero. The low half holds its news and the
 	// number of its visitors, which keep the index from being used again.
 	OWN_LINE _Atomic uint64_t status;
-	_Atomic handle other; // the other end, if there is one
+	_Atomic handle other;       // the other end, if there is one
+	_Atomic uint64_t missed_at; // the tick at which its handshake first lost a message, or 0
 	_Atomic uint32_t channel;
 	_Atomic bool listening;
 	_Atomic uint8_t slot;               // of its device
@@ -117,8 +118,15 @@ uint32_t ids_on(uint32_t channel);
 struct shared_id *visit(const struct node *, handle);
 void leave(struct shared_id *);
 void notify(struct node *, handle, handle notice);
-void tell(struct node *, handle, enum news, const struct rdma_ucm_conn_param *answer);
 void tell_self(struct id *, enum news);
+
+// id.c: tell brings news from the other end, and reports whether the wire carried it. News
+// that stays within the host goes through tell_directly.
+void tell_directly(struct node *, handle, enum news, const struct rdma_ucm_conn_param *answer);
+bool tell(struct node *, handle, enum news, const struct rdma_ucm_conn_param *answer);
+
+// silence.c: miss_message makes a handshake end in NO_ANSWER, unless it gets on in time.
+void miss_message(const struct node *, struct shared_id *);
 
 // Those of the following that return an int return an error number.
 

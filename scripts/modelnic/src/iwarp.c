@@ -21,7 +21,7 @@ bool iwarp_connect(struct id *id) {
 }
 
 void iwarp_hang_up(struct node *peer, handle own, handle other) {
-	tell(&self, own, HANG_UP, NULL);
+	tell_directly(&self, own, HANG_UP, NULL);
 	if (peer)
 		tell(peer, other, HANG_UP, NULL);
 }

@@ -67,12 +67,15 @@ struct ibv_qp *new_qp(void) {
 	return qp;
 }
 
+enum { ACK_TIMEOUT = 14 }; // 67 ms
+
 // An ID's context is its queue pair.
 static void enter(struct rdma_cm_id *id, enum ibv_qp_state from, enum ibv_qp_state to) {
 	for (; from <= to; from++) {
 		struct ibv_qp_attr a = {.qp_state = from};
 		int mask;
 		CHECK(rdma_init_qp_attr(id, &a, &mask) == 0);
+		a.timeout = ACK_TIMEOUT;
 		CHECK(ibv_modify_qp(id->context, &a, mask) == 0);
 	}
 }
@@ -208,7 +211,7 @@ long pinned_kib(void) {
 }
 
 static const struct part *find_part(const char *name) {
-	static const struct part *const lists[] = {plain_parts, card_parts, stepped_parts, hotplug_parts, NULL};
+	static const struct part *const lists[] = {plain_parts, card_parts, stepped_parts, hotplug_parts, fault_parts, NULL};
 	for (const struct part *const *list = lists; *list; list++)
 		for (const struct part *part = *list; part->name; part++)
 			if (strcmp(name, part->name) == 0)

@@ -25,10 +25,10 @@ enum { DEPTH = 64, RECEIVES = 4, PORT = 7000, WHOLE_FABRIC = 0 };
 struct part {
 	const char *name;
 	void (*run)(void);
-	bool opens_device; // it calls set_up itself
+	bool opens_device; // it calls set_up itself, and gets small completion queues
 };
 
-extern const struct part plain_parts[], card_parts[], stepped_parts[], hotplug_parts[];
+extern const struct part plain_parts[], card_parts[], stepped_parts[], hotplug_parts[], fault_parts[];
 
 // set_up opens these, and use_device replaces the last three.
 extern struct rdma_event_channel *events;
