@@ -60,6 +60,8 @@ static bool obey(const char *order) {
 	} else if (strcmp(event, "overrun") == 0) {
 		cqs_check(device);
 		qps_check();
+	} else if (strcmp(event, "qp-error") == 0) {
+		qps_fail(device);
 	} else if (strcmp(event, "lose-rtu") == 0) {
 		lose_next_confirmation[slot] = true;
 	} else {

@@ -72,8 +72,52 @@ static void unanswered_dial(void) {
 	CHECK(kill(child, SIGCONT) == 0 && waitpid(child, &status, 0) == child && status == 0 && !readable(events->fd));
 }
 
+static void role_failing_acceptor(void) {
+	set_up();
+	start_listening();
+	raise(SIGSTOP);
+	struct ibv_qp *qp = new_qp(), *unconnected = new_qp();
+	answer(expect(RDMA_CM_EVENT_CONNECT_REQUEST), qp, RECEIVES);
+	expect(RDMA_CM_EVENT_ESTABLISHED);
+	raise(SIGSTOP); // until the dialer is ready too
+	happen("qp-error");
+	expect_async(IBV_EVENT_QP_FATAL);
+	CHECK(!readable(pd->context->async_fd));
+	for (int i = 0; i < RECEIVES; i++)
+		CHECK(completion().status == IBV_WC_WR_FLUSH_ERR);
+	struct ibv_qp_attr a;
+	CHECK(ibv_query_qp(qp, &a, IBV_QP_STATE, &(struct ibv_qp_init_attr){0}) == 0 && a.qp_state == IBV_QPS_ERR);
+	CHECK(ibv_query_qp(unconnected, &a, IBV_QP_STATE, &(struct ibv_qp_init_attr){0}) == 0 && a.qp_state == IBV_QPS_RESET);
+	if (on_iwarp())
+		expect(RDMA_CM_EVENT_DISCONNECTED);
+	expect_delivery(new_pair().a); // through the same completion queue
+	raise(SIGSTOP);
+}
+
+static void await_stop(pid_t child) {
+	int status;
+	CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+}
+
+static void failed_qp(void) {
+	set_up();
+	pid_t child = spawn("failing-acceptor");
+	struct ibv_qp *qp = dial(prepare_dial(new_qp()))->context;
+	kill(child, SIGCONT);
+	finish_dial();
+	await_stop(child);
+	kill(child, SIGCONT);
+	await_stop(child);
+	if (on_iwarp())
+		expect(RDMA_CM_EVENT_DISCONNECTED);
+	CHECK(!readable(events->fd) && !readable(pd->context->async_fd));
+	post_send(qp);
+	CHECK(completion().status == (on_iwarp() ? IBV_WC_WR_FLUSH_ERR : IBV_WC_RETRY_EXC_ERR));
+	end(child);
+}
+
 const struct part fault_parts[] = {
 	{"silent-path", silent_path}, {"abandoned-dial", abandoned_dial}, {"unanswered-dial", unanswered_dial, true},
-	{"stranded-dialer", role_stranded_dialer, true},
+	{"stranded-dialer", role_stranded_dialer, true}, {"failed-qp", failed_qp, true}, {"failing-acceptor", role_failing_acceptor, true},
 	{0},
 };
