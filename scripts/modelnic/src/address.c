@@ -10,8 +10,8 @@
 enum { FIRST_FREE_PORT = 32768, FREE_PORTS = 28232 };
 
 static struct ports {
-	_Atomic uint32_t turn;              // of the next port to try for a caller that wants any
-	_Atomic handle holders[2][1 << 16]; // for IPv4 and for IPv6
+	_Atomic uint32_t turn; // of the next port to try for a caller that wants any
+	_Atomic handle holders[HOST_ADDRESSES][1 << 16];
 } *ports;
 
 static void map_ports(void) {
@@ -40,13 +40,16 @@ bool is_loopback(const union address *a) {
 // No card owns a loopback address, so the kernel takes one for a wildcard.
 static bool is_any(const union address *a) { return is_wildcard(a) || (PROFILED && is_loopback(a)); }
 
+// slot_of returns the slot of the card that has an address, or 0 if none has it.
+static int slot_of(const union address *a) { return slot_count > 1 && !is_v6(a) && ntohl(a->v4.sin_addr.s_addr) == PORT_ADDRESS(1); }
+
 static bool is_ours(const union address *a) {
 	if (ON_INFINIBAND) // there is no IPoIB
 		return false;
 	if (is_v6(a))
 		return IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr) || IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &(struct in6_addr){.s6_addr = PORT_ADDRESS6});
 	uint32_t ip = ntohl(a->v4.sin_addr.s_addr);
-	return a->v4.sin_family == AF_INET && (ip == PORT_ADDRESS || ip == INADDR_LOOPBACK);
+	return a->v4.sin_family == AF_INET && (ip == PORT_ADDRESS(slot_of(a)) || ip == INADDR_LOOPBACK);
 }
 
 // node_of returns the node of an ID that still exists, or NULL.
@@ -77,24 +80,35 @@ void unbind_id(struct id *id) {
 	if (id->tcp_socket)
 		close(id->tcp_socket - 1);
 	id->tcp_socket = 0;
-	for (int v6 = 0; v6 < 2; v6++) {
-		if (id->ports[v6])
-			*id->ports[v6] = 0;
-		id->ports[v6] = NULL;
+	for (enum host_address at = 0; at < HOST_ADDRESSES; at++) {
+		if (id->ports[at])
+			*id->ports[at] = 0;
+		id->ports[at] = NULL;
 	}
 }
 
-// IPv6's wildcard takes IPv4's port too, unless the ID is kept to one family.
+static enum host_address host_address(const union address *a) { return is_v6(a) ? FIRST_IPV6 : slot_of(a) ? SECOND_IPV4 : FIRST_IPV4; }
+
+// A wildcard covers every card. IPv6's covers IPv4 too, unless the ID is kept to one family.
+static bool covers(const struct id *id, const union address *a, enum host_address at) {
+	if (at == host_address(a))
+		return true;
+	if (at == FIRST_IPV6 || (at == SECOND_IPV4 && slot_count == 1))
+		return false;
+	return is_v6(a) ? is_wildcard(a) && !id->one_family : is_any(a);
+}
+
 static int take_ports(struct id *id, const union address *a) {
-	bool both = is_v6(a) && is_wildcard(a) && !id->one_family;
-	for (int v6 = is_v6(a) && !both; v6 <= is_v6(a); v6++) {
-		_Atomic handle *port = &ports->holders[v6][ntohs(a->v4.sin_port)];
+	for (enum host_address at = 0; at < HOST_ADDRESSES; at++) {
+		if (!covers(id, a, at))
+			continue;
+		_Atomic handle *port = &ports->holders[at][ntohs(a->v4.sin_port)];
 		int error = take_port(port, id);
 		if (error) {
 			unbind_id(id);
 			return error;
 		}
-		id->ports[v6] = port;
+		id->ports[at] = port;
 	}
 	return 0;
 }
@@ -102,7 +116,7 @@ static int take_ports(struct id *id, const union address *a) {
 int bind_id(struct id *id, union address a) {
 	if (is_bound(id) || id->state != IDLE)
 		return EINVAL;
-	struct device *device = !is_any(&a) && is_ours(&a) ? device_in(0) : NULL;
+	struct device *device = !is_any(&a) && is_ours(&a) ? device_in(slot_of(&a)) : NULL;
 	if (!is_any(&a) && !device)
 		return ENODEV;
 	id->shared->any_address = is_any(&a);
@@ -121,16 +135,27 @@ int bind_id(struct id *id, union address a) {
 	return any_port ? EADDRNOTAVAIL : error;
 }
 
+// find_device chooses the device that leads from one address to another, or returns the
+// error of ADDR_ERROR. A source that is a card's address allows only that card.
+static int find_device(const union address *from, const union address *to, struct device **device) {
+	bool tied = !is_any(from) && is_ours(from);
+	int slot = slot_of(tied ? from : to);
+	if (!tied && !device_in(slot) && (is_any(to) || !is_ours(to))) // any card will do
+		slot = slot_count - 1;
+	if (!(*device = device_in(slot)))
+		return ENODEV;
+	return is_ours(to) && (is_any(to) || slot == slot_of(to)) ? 0 : EHOSTUNREACH;
+}
+
 int resolve(struct id *id, union address from, union address to) {
 	if (id->state != IDLE)
 		return EINVAL;
-	struct device *device = device_in(0);
-	if (!is_ours(&to) || !device) {
-		id->address_error = device ? EHOSTUNREACH : ENODEV;
+	struct device *device;
+	from.v4.sin_family = to.v4.sin_family;
+	if ((id->address_error = find_device(is_bound(id) ? &id->local : &from, &to, &device))) {
 		tell_self(id, ADDRESS_UNKNOWN);
 		return 0;
 	}
-	from.v4.sin_family = to.v4.sin_family;
 	int error = is_bound(id) ? 0 : bind_id(id, from);
 	if (error)
 		return error;
@@ -148,7 +173,7 @@ int resolve(struct id *id, union address from, union address to) {
 // find_listener returns the node that listens where an ID dials, for node_put, or NULL.
 struct node *find_listener(const struct id *dialer, handle *listener) {
 	const union address *a = &dialer->remote;
-	struct node *n = node_of(*listener = ports->holders[is_v6(a)][ntohs(a->v4.sin_port)]);
+	struct node *n = node_of(*listener = ports->holders[host_address(a)][ntohs(a->v4.sin_port)]);
 	if (!n || (shared_id(n, *listener)->listening && !n->queues->slots[dialer->device->slot].empty))
 		return n;
 	node_put(n);

@@ -81,12 +81,13 @@ struct card card = {
 };
 
 enum link_layer link_layer;
-uint64_t device_guid = 0x020000fffe000001; // as in `run`
+int slot_count = 1;
+uint64_t guids[MAX_SLOTS] = {0x020000fffe000001, 0x020000fffe000002}; // as in `run`
 
 static __attribute__((constructor)) void choose_card(void) {
 	const char *name = getenv("MODELNIC_CARD"), *zero_guid = getenv("MODELNIC_ZERO_GUID");
 	if (zero_guid && strcmp(zero_guid, "1") == 0)
-		device_guid = 0;
+		guids[0] = 0;
 	const char *link = getenv("MODELNIC_LINK");
 	if (link && *link)
 		link_layer = strcmp(link, "infiniband-vf") == 0 ? INFINIBAND_VF : INFINIBAND;
@@ -97,4 +98,7 @@ static __attribute__((constructor)) void choose_card(void) {
 			card = profiles[i];
 	if (!card.name)
 		die("MODELNIC_CARD must be mlx5, e810, e810-roce or erdma");
+	const char *cards = getenv("MODELNIC_CARDS");
+	if (cards && strcmp(cards, "2") == 0 && !ON_INFINIBAND)
+		slot_count = 2;
 }

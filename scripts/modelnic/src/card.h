@@ -56,7 +56,8 @@ enum link_layer { ETHERNET, INFINIBAND, INFINIBAND_VF };
 // These are fixed before main.
 extern enum link_layer link_layer;
 extern struct card card;
-extern uint64_t device_guid;
+extern int slot_count;
+extern uint64_t guids[]; // of the card in each slot
 
 // PROFILED guards all that only a profile does, so that benchmarks pay for none of it.
 #define PROFILED __builtin_expect(card.name != NULL, false)

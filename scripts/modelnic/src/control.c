@@ -40,7 +40,7 @@ static void set_port(int slot, bool down) {
 static bool obey(const char *order) {
 	char event[16];
 	unsigned slot;
-	if (sscanf(order, "%15s %u", event, &slot) != 2 || slot >= MAX_SLOTS)
+	if (sscanf(order, "%15s %u", event, &slot) != 2 || slot >= (unsigned)slot_count)
 		return false;
 	const struct device *device = device_in(slot);
 	if (strcmp(event, "addr-change") == 0) {
@@ -109,7 +109,7 @@ void control_start(void) {
 	if ((answers = open_fifo("done")) < 0 || !(orders = fdopen(open_fifo("control"), "r")))
 		die("cannot make the FIFOs for events");
 	devices_start();
-	for (int slot = 0; slot < MAX_SLOTS; slot++)
+	for (int slot = 0; slot < slot_count; slot++)
 		catch_up(slot);
 	start_thread(serve);
 }

@@ -13,7 +13,7 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { MAX_SLOTS = 1 };
+enum { MAX_SLOTS = 2 };
 
 // A device is never freed.
 struct device {

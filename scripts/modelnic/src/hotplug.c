@@ -31,7 +31,7 @@ static struct device *new_device(int slot, ino_t link) {
 		die("too many devices have come and gone");
 	struct device *d = &devices[devices_made];
 	struct ibv_device *v = &d->verbs;
-	d->slot = slot, d->index = devices_made++, d->link = link, d->guid = device_guid;
+	d->slot = slot, d->index = devices_made++, d->link = link, d->guid = guids[slot];
 	v->node_type = card.iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
 	v->transport_type = card.iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
 	snprintf(v->name, sizeof v->name, "model%d", slot);
@@ -43,7 +43,7 @@ static struct device *new_device(int slot, ino_t link) {
 
 // The caller holds the mutex. Nothing has been made from the devices yet.
 static void follow_sysfs(void) {
-	for (int slot = 0; slot < MAX_SLOTS; slot++) {
+	for (int slot = 0; slot < slot_count; slot++) {
 		struct device *d = slots[slot];
 		ino_t link = link_in_sysfs(slot);
 		if (d && d->link == link)

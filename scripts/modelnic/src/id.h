@@ -68,18 +68,21 @@ struct shared_id {
 };
 _Static_assert(sizeof(struct shared_id) == SHARED_ID_SIZE, "node.h keeps room for the IDs");
 
+// Each address of the host has its own ports.
+enum host_address { FIRST_IPV4, FIRST_IPV6, SECOND_IPV4, HOST_ADDRESSES };
+
 // A listener's lock is taken before that of an ID that it makes.
 struct id {
 	pthread_mutex_t mutex; // guards the rest
 	enum { UNUSED, IDLE, LISTENING, OFFERED, DIALING, ANSWERED, ACCEPTING, CONNECTED, ENDED } state;
 	handle handle;
 	struct shared_id *shared;
-	struct device *device;    // NULL until it has an address that is no wildcard
-	struct node *peer;        // the node of the other end, of which the ID is a user
-	_Atomic handle *ports[2]; // that it holds, for IPv4 and for IPv6
-	uint64_t uid;             // librdmacm's name for it
-	uint32_t reported;        // events
-	uint32_t notices_owed;    // to its own channel; id_unlock writes them
+	struct device *device;                 // NULL until it has an address that is no wildcard
+	struct node *peer;                     // the node of the other end, of which the ID is a user
+	uint64_t uid;                          // librdmacm's name for it
+	uint32_t reported;                     // events
+	uint32_t notices_owed;                 // to its own channel; id_unlock writes them
+	_Atomic handle *ports[HOST_ADDRESSES]; // that it holds
 	bool one_family;
 	int address_error; // that goes with ADDRESS_UNKNOWN
 	union address local, remote;
@@ -93,7 +96,7 @@ struct id {
 	int tcp_socket; // plus one, so that zero means none
 };
 
-static inline bool is_bound(const struct id *id) { return id->ports[0] || id->ports[1]; }
+static inline bool is_bound(const struct id *id) { return id->ports[FIRST_IPV4] || id->ports[FIRST_IPV6] || id->ports[SECOND_IPV4]; }
 
 static inline void give_device(struct id *id, struct device *d) { id->device = d, id->shared->slot = d->slot; }
 

@@ -9,8 +9,10 @@
 #include "id.h"
 #include "verbs.h"
 
+// A queue pair of another device gets no life, and so cannot be connected.
 void iwarp_offer(struct id *id, const struct rdma_ucm_conn_param *own) {
-	id->own_qp = (struct iwarp_qp){own->qp_num, qps[qp_index(own->qp_num)].life, own->responder_resources, own->initiator_depth};
+	const struct qp *qp = &qps[qp_index(own->qp_num)];
+	id->own_qp = (struct iwarp_qp){own->qp_num, qp->device == id->device ? qp->life : 0, own->responder_resources, own->initiator_depth};
 }
 
 bool iwarp_connect(struct id *id) {

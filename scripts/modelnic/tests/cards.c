@@ -139,19 +139,6 @@ static void excess_read(void) {
 	expect_async(IBV_EVENT_QP_REQ_ERR);
 }
 
-// by_lid takes a queue pair on port 1 through its states, and returns the first error.
-static int by_lid(struct ibv_qp *qp, struct ibv_qp_attr a, int extra_mask) {
-	static const int masks[] = {
-		[IBV_QPS_INIT] = IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-	};
-	int error = 0;
-	for (a.qp_state = IBV_QPS_INIT; a.qp_state <= IBV_QPS_RTS && !error; a.qp_state++)
-		error = ibv_modify_qp(qp, &a, IBV_QP_STATE | masks[a.qp_state] | extra_mask);
-	return error;
-}
-
 static void infiniband(void) {
 	const struct ibv_qp_attr good = {
 		.port_num = 1, .pkey_index = 2, .ah_attr = {.dlid = 7, .port_num = 1}, .path_mtu = IBV_MTU_4096, .rq_psn = 5, .sq_psn = 5,
@@ -162,14 +149,14 @@ static void infiniband(void) {
 		bad[i] = good;
 	bad[0].pkey_index = 3, bad[1].ah_attr.port_num = 2, bad[2].rq_psn = 1 << 24, bad[3].max_rd_atomic = 17;
 	bad[4].ah_attr.dlid = 9, bad[5].sq_psn = 6, bad[6].path_mtu = IBV_MTU_2048, bad[7].pkey_index = 0, bad[8].ah_attr.is_global = 1;
-	CHECK(by_lid(new_qp(), good, IBV_QP_QKEY) == EINVAL);
+	CHECK(connect_by_hand(new_qp(), good, IBV_QP_QKEY) == EINVAL);
 	for (int i = 0; i < REFUSED; i++)
-		CHECK(by_lid(new_qp(), bad[i], 0) == EINVAL);
+		CHECK(connect_by_hand(new_qp(), bad[i], 0) == EINVAL);
 	for (int i = REFUSED; i <= REFUSED + LOST; i++) { // the last is unspoilt
 		struct ibv_qp *a = new_qp(), *b = new_qp();
 		struct ibv_qp_attr back = good;
 		bad[i].dest_qp_num = b->qp_num, back.dest_qp_num = a->qp_num;
-		CHECK(by_lid(a, bad[i], 0) == 0 && by_lid(b, back, 0) == 0);
+		CHECK(connect_by_hand(a, bad[i], 0) == 0 && connect_by_hand(b, back, 0) == 0);
 		post_receive(b);
 		post_send(a);
 	}

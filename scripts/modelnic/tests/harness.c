@@ -142,6 +142,19 @@ struct pair new_pair(void) {
 	return p;
 }
 
+// connect_by_hand takes a queue pair through its states, and returns the first error.
+int connect_by_hand(struct ibv_qp *qp, struct ibv_qp_attr a, int extra_mask) {
+	static const int masks[] = {
+		[IBV_QPS_INIT] = IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
+		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+	};
+	int error = 0;
+	for (a.qp_state = IBV_QPS_INIT; a.qp_state <= IBV_QPS_RTS && !error; a.qp_state++)
+		error = ibv_modify_qp(qp, &a, IBV_QP_STATE | masks[a.qp_state] | extra_mask);
+	return error;
+}
+
 void post_send(struct ibv_qp *qp) {
 	struct ibv_send_wr *bad;
 	CHECK(ibv_post_send(qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, &bad) == 0);
@@ -211,7 +224,7 @@ long pinned_kib(void) {
 }
 
 static const struct part *find_part(const char *name) {
-	static const struct part *const lists[] = {plain_parts, card_parts, stepped_parts, hotplug_parts, fault_parts, NULL};
+	static const struct part *const lists[] = {plain_parts, card_parts, stepped_parts, hotplug_parts, fault_parts, two_card_parts, NULL};
 	for (const struct part *const *list = lists; *list; list++)
 		for (const struct part *part = *list; part->name; part++)
 			if (strcmp(name, part->name) == 0)

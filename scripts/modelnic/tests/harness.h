@@ -16,7 +16,8 @@
 // The script's time limit bounds each wait.
 #define EVENTUALLY(ok) while (!(ok)) usleep(1000)
 
-#define FIRST_IP 0xc0000201 // 192.0.2.1
+#define FIRST_IP 0xc0000201  // 192.0.2.1
+#define SECOND_IP 0xc6336401 // 198.51.100.1
 
 enum { DEPTH = 64, RECEIVES = 4, PORT = 7000, WHOLE_FABRIC = 0 };
 
@@ -28,7 +29,7 @@ struct part {
 	bool opens_device; // it calls set_up itself, and gets small completion queues
 };
 
-extern const struct part plain_parts[], card_parts[], stepped_parts[], hotplug_parts[], fault_parts[];
+extern const struct part plain_parts[], card_parts[], stepped_parts[], hotplug_parts[], fault_parts[], two_card_parts[];
 
 // set_up opens these, and use_device replaces the last three.
 extern struct rdma_event_channel *events;
@@ -60,6 +61,7 @@ void post_receive(struct ibv_qp *qp);
 struct rdma_cm_id *answer(struct rdma_cm_id *id, struct ibv_qp *qp, int receives);
 struct rdma_cm_id *connect_to_self(struct ibv_qp *dialer, struct ibv_qp *acceptor);
 struct pair new_pair(void);
+int connect_by_hand(struct ibv_qp *qp, struct ibv_qp_attr a, int extra_mask);
 void post_send(struct ibv_qp *qp);
 struct ibv_wc completion(void);
 void expect_delivery(struct ibv_qp *from);
