@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/wait.h>
 
 #include "harness.h"
@@ -21,10 +22,10 @@ static void silent_path(void) {
 	CHECK(rdma_disconnect(closing.dialer) == 0 && expect(RDMA_CM_EVENT_DISCONNECTED) == closing.dialer && !readable(events->fd));
 	post_send(sending.a);
 	CHECK(completion().status == IBV_WC_RETRY_EXC_ERR);
-	if (on_iwarp()) {
+	if (strncmp(getenv("MODELNIC_CARD"), "e810", 4) == 0) // irdma also says that the queue pair failed
 		expect_async(IBV_EVENT_QP_FATAL);
+	if (on_iwarp())
 		CHECK(expect(RDMA_CM_EVENT_DISCONNECTED) == sending.dialer);
-	}
 	happen_to(WHOLE_FABRIC, "path-up");
 	expect_active_port();
 	CHECK(!readable(events->fd));
