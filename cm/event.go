@@ -139,7 +139,7 @@ func endStranded() {
 		}
 	}
 	if !anyLeft {
-		endAll(ibverbs.ErrRemoved, func(id *ID) bool { return id.listener != nil })
+		endAll(ibverbs.ErrRemoved, func(id *ID) bool { return id.listener != nil && !id.listener.opts.OutlastDevices })
 	}
 }
 

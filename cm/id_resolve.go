@@ -31,6 +31,9 @@ type Options struct {
 
 	V6Only  bool // Listen: "::" takes IPv6 only
 	Backlog int  // Listen: most requests waiting for Next; 0 is 1024
+
+	// OutlastDevices keeps a listener on a wildcard open while the host has no device.
+	OutlastDevices bool
 }
 
 func (o Options) apply(raw ibverbs.ID) error {

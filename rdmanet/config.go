@@ -10,11 +10,11 @@ import (
 // ends need not agree.
 //
 // The environment variable RDMANET, as in RDMANET=spin=off,log=info, replaces the
-// defaults of Logger, KeepAlive, Spin, TOS, AckTimeout, Device and DisableSharing.
-// A field that is set wins.
+// defaults of Logger, KeepAlive, Spin, TOS, AckTimeout, Device, DisableSharing and
+// OutageTimeout. A field that is set wins.
 type Config struct {
-	// Logger gets a warning for each refused peer and abnormal end, and once for each
-	// address for which "auto" uses TCP although this host has a working card. At the
+	// Logger gets a warning for each refused peer and abnormal end, for each link that is
+	// lost or replaced, and once for each address for which "auto" uses TCP although this host has a working card. At the
 	// info level it also hears what carries each connection, and why if that is TCP.
 	// It never hears of the data path. Nil is silent.
 	Logger *zap.Logger
@@ -37,7 +37,7 @@ type Config struct {
 	TOS uint8
 
 	// AckTimeout is how long an InfiniBand or RoCE device waits before it sends
-	// a packet again; after seven tries the connection fails. Zero means half a
+	// a packet again; after seven tries the link is lost. Zero means half a
 	// second. Raise it on a fabric that pauses for seconds. iWARP devices do not
 	// use it, and some RoCE cards ignore it too.
 	AckTimeout time.Duration
@@ -53,4 +53,9 @@ type Config struct {
 	// faster and an idle connection much smaller. It is enough for the dialer or the
 	// listener to set it.
 	DisableSharing bool
+
+	// OutageTimeout is how long a connection waits for a way to its peer after its link has
+	// failed. Calls then fail with ETIMEDOUT. Zero means two minutes. A negative value at either
+	// end turns recovery off, so that a connection ends with its link.
+	OutageTimeout time.Duration
 }

@@ -15,7 +15,7 @@ type Info struct {
 	Rate    int64  // of its link, in bits per second; zero if unknown
 }
 
-// InfoOf describes c. It looks through a *tls.Conn, and through any other
+// InfoOf describes c as it was made; [Stats] has its present path. It looks through a *tls.Conn, and through any other
 // wrapper that has its NetConn method.
 func InfoOf(c net.Conn) Info {
 	switch c := c.(type) {
@@ -39,8 +39,8 @@ func InfoOf(c net.Conn) Info {
 	return Info{}
 }
 
-// Stats counts the work of one connection, and of the trunk that carries it. A trunk is one
-// queue pair, which the connections between a dialing process and a listener share.
+// Stats counts the work of one connection, and of the trunk that carries it. A trunk has one
+// queue pair at a time, which the connections between a dialing process and a listener share.
 type Stats struct {
 	// These are the connection's own.
 	BytesRead, BytesWritten    uint64 // by the application
@@ -60,6 +60,13 @@ type Stats struct {
 	Trunk        uint64 // names the trunk within this process, as the log does
 	Stream       uint32 // names the connection within the trunk, at both ends
 	TrunkStreams int    // how many connections the trunk carries now
+
+	// Path is what carries the trunk now: the name of an RDMA device, or "tcp". It is empty
+	// during an outage.
+	Path       string
+	LinkLosses uint64 // queue pairs that have failed under it
+	Moves      uint64 // times that it has gone on over another device than its first, or over TCP
+	Returns    uint64 // times that it has gone on over its first device
 }
 
 // Stats returns the connection's counts so far. It works after Close too.
@@ -82,6 +89,8 @@ type Metrics struct {
 	Unconfirmed    uint64 // calls of Close that could not confirm delivery
 	Stalls         uint64 // writes that waited for the peer's credit
 
+	LinkLosses, Moves, Returns uint64 // as in [Stats], for all trunks
+
 	Fallbacks Fallbacks
 }
 
@@ -101,6 +110,7 @@ func ReadMetrics() Metrics {
 		Dialed: m.Dialed, Accepted: m.Accepted, Refused: m.Refused,
 		Resets: m.Resets, ProtocolErrors: m.Violations, Failures: m.Failures,
 		Unconfirmed: m.Unconfirmed, Stalls: m.Stalls,
+		LinkLosses: m.LinkLosses, Moves: m.Moves, Returns: m.Returns,
 		Fallbacks: Fallbacks(policy.ReadFallbacks()),
 	}
 }

@@ -64,7 +64,7 @@ func TestAutoPrefersTheHolderOfTheTCPPortToAnRDMAListener(t *testing.T) {
 
 // listenAsAnImpostor claims to be on "auto" at an address whose TCP port it does not hold.
 func listenAsAnImpostor(t *testing.T, network *sim.Network, address netip.AddrPort) *engine.Listener {
-	ln, err := engine.NewEngine(network).Listen(address, engine.ListenConfig{Guarded: true})
+	ln, err := engine.NewEngine(network, nil).Listen(address, engine.ListenConfig{Guarded: true})
 	must(t, err)
 	t.Cleanup(func() { _ = ln.Close() })
 	return ln

@@ -28,6 +28,10 @@ const (
 
 // handle refuses a request for a trunk, or starts to admit it.
 func (l *Listener) handle(req fabric.Request) {
+	if _, isRedial := wire.RedialName(req.Data()); isRedial {
+		l.handleRedial(req)
+		return
+	}
 	hello, err := wire.ParseHello(req.Data())
 	if err != nil {
 		why := wire.RefusedHello
@@ -120,8 +124,7 @@ func (l *Listener) accept(req fabric.Request, peer wire.Hello, c *Conn) bool {
 	r, err := l.engine.newRunner(ep, l.cfg.Config, l)
 	if err != nil {
 		l.refuse(req, wire.RefusedResources, err)
-		ep.Stop()
-		ep.Close()
+		discard(ep, ringBlock{})
 		return false
 	}
 	r.mu.Lock()
@@ -140,25 +143,28 @@ func (l *Listener) accept(req fabric.Request, peer wire.Hello, c *Conn) bool {
 	r.countStream()
 	r.dials.entered++
 	if err != nil || c.port == 0 {
-		r.unlocked(func() { req.Reject(wire.RefusedResources.Marshal()) })
+		r.ep.unlocked(func() { req.Reject(wire.RefusedResources.Marshal()) })
 		r.fail(cmp.Or(err, errNoPort))
 		return true
 	}
 	hello.Port = c.port
+	if recovers(hello, peer) {
+		hello.Ticket = l.addResumable(r)
+	}
 	r.answer(hello)
 	return true
 }
 
 // answer makes the acceptor's handshake.
 func (r *runner) answer(hello wire.Hello) {
-	_, err := r.handshake(r.listener.ctx, hello)
+	_, err := r.ep.handshake(r.listener.ctx, hello.Marshal())
 	if err != nil {
 		r.fail(err)
 		return
 	}
-	r.info.ReadDepth = r.ep.Info().ReadDepth
-	if r.phase == handshaking {
-		r.phase, r.life.startedAt = awaiting, r.now()
+	r.adoptMeeting()
+	if e := r.ep; e.phase == handshaking {
+		e.phase, e.startedAt = awaiting, r.now()
 		r.startIfHeard()
 		r.schedule()
 	}

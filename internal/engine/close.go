@@ -81,7 +81,7 @@ func (c *Conn) Close() error {
 	r, s := c.runner, &c.stream
 	r.mu.Lock()
 	defer r.unlock()
-	defer r.member.Attend() // this caller may have been doing the polling, and will not be back
+	defer r.callers.Attend() // this caller may have been doing the polling, and will not be back
 	if c.closer.closed {
 		return net.ErrClosed
 	}
@@ -146,7 +146,7 @@ func (c *Conn) closeTimeoutAt() time.Duration {
 // nextCloseCheck is when checkCloses is due. On TCP that is often, since the peer's kernel
 // can confirm what a stopped process does not.
 func (c *Conn) nextCloseCheck(now time.Duration) time.Duration {
-	if _, ok := c.runner.ep.(fabric.Acknowledger); ok {
+	if _, ok := c.runner.ep.raw.(fabric.Acknowledger); ok {
 		return min(c.closeTimeoutAt(), now+max(firstAckCheck, (now-c.closer.began)/8))
 	}
 	return c.closeTimeoutAt()

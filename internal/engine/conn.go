@@ -94,7 +94,7 @@ func (c *Conn) ended() {
 	metrics.open.Add(-1)
 	r.keepAlives.count(c.keepAlive, -1)
 	_ = r.updateKeepAlive() // the socket has taken each of the other settings before
-	r.setIdle(r.trunk.Len() == 0 && r.phase < finished)
+	r.setIdle(r.trunk.Len() == 0 && !r.life.ended)
 	c.stopMemory(c.failure())
 	c.reads.ready.Wake()
 	switch {
@@ -212,7 +212,7 @@ func (c *Conn) CheckOpen() error { return c.whileInUse(func() {}) }
 
 // wait flushes, and waits until who is woken or ctx is done. spins is as for the poller.
 func (c *Conn) wait(ctx context.Context, who *callers, spins *poller.Backoff) {
-	slept := c.runner.member.Wait(ctx, &who.ready, spins)
+	slept := c.runner.callers.Wait(ctx, &who.ready, spins)
 	if slept {
 		c.parks++
 	}

@@ -51,7 +51,7 @@ func (c *Conn) lend(wantSlot bool) (l loan) {
 // takeBack ends a loan, unless the link has taken its slot. The lock is held.
 func (c *Conn) takeBack(l *loan) {
 	if l.slot != nil {
-		c.runner.link.TakeBack(l.slot)
+		l.slot.Return()
 	} else if l.buffer != nil {
 		copyBuffers.Put(l.buffer)
 	}
@@ -103,7 +103,8 @@ func (c *Conn) copyPieceFrom(from io.Reader, bulk bool) (read, written int, read
 	return read, written, readErr, writeErr
 }
 
-// withoutLock runs f, which may block or panic. Unlike unlocked, it lets the trunk end meanwhile.
+// withoutLock runs f, which may block or panic. Unlike an endpoint's unlocked, it lets the
+// link end meanwhile.
 func (r *runner) withoutLock(f func()) {
 	r.unlock()
 	defer r.mu.Lock()

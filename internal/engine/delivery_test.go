@@ -122,10 +122,10 @@ func TestBytesThatTheDeviceConfirmedOutliveATimeout(t *testing.T) {
 
 func TestCloseAfterAFailureIsUnconfirmed(t *testing.T) {
 	for seed := range uint64(8) { // which picks the end that fails
-		inRig(t, sim.Config{Delay: time.Millisecond}, Config{}, func(r *rig) {
+		inRig(t, sim.Config{Delay: time.Millisecond}, withoutRecovery, func(r *rig) {
 			a, _ := r.pair()
 			r.write(a, source[:100])
-			r.net.Break(rand.New(rand.NewPCG(seed, 0)), syscall.ENODEV, true)
+			r.net.Break(rand.New(rand.NewPCG(seed, 0)), syscall.ENODEV, sim.Removed)
 			if seed%2 == 0 {
 				_ = readToEnd(a) // being told of the failure changes nothing
 			}

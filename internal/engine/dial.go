@@ -74,7 +74,8 @@ func (e *Engine) Dial(ctx context.Context, local, remote netip.AddrPort, cfg Con
 
 // canOpen reports whether the dialer may ask for another stream.
 func (r *runner) canOpen() bool {
-	return r.phase == connected && r.trunk.CanOpen() && (r.prover == nil || r.prover.err == nil)
+	// During an outage a dial waits, as it would on TCP.
+	return (r.ep.phase == connected || r.trunk.IsSuspended()) && r.trunk.CanOpen() && (r.prover == nil || r.prover.err == nil)
 }
 
 // open asks for a stream on r, and waits for the answer. After errTrunkGone, another
@@ -138,8 +139,7 @@ func (e *Engine) connect(ctx context.Context, local, remote netip.AddrPort, cfg 
 	cfg.Spare = nil // which the trunk would keep from the collector
 	r, err := e.newRunner(ep, cfg, nil)
 	if err != nil {
-		ep.Stop()
-		ep.Close()
+		discard(ep, ringBlock{})
 		return nil, err
 	}
 	r.mu.Lock()
@@ -157,8 +157,9 @@ func (e *Engine) connect(ctx context.Context, local, remote netip.AddrPort, cfg 
 	c.port = port
 	r.trunk.AddFirst(&c.stream, port)
 	r.countStream()
-	r.link.StartNudging(r.now())
-	r.start()
+	r.ep.start()
+	r.schedule()
+	r.adoptMeeting()
 	if r.prover != nil {
 		err = r.awaitFirstProof(ctx, c, local.Port(), spare)
 	}
@@ -177,8 +178,8 @@ func (r *runner) connect(ctx context.Context, from uint16, dialled netip.Addr) (
 	if dialled.IsLoopback() && !r.info.Soft {
 		hello.Loopback = dialled.WithZone("")
 	}
-	reply, err := r.handshake(ctx, hello)
-	r.info = r.ep.Info()
+	reply, err := r.ep.handshake(ctx, hello.Marshal())
+	r.info = r.ep.info
 	if err != nil {
 		return 0, dialError(err)
 	}
@@ -189,10 +190,8 @@ func (r *runner) connect(ctx context.Context, from uint16, dialled netip.Addr) (
 	switch {
 	case err != nil:
 		return 0, protocolError("the listener", err)
-	case r.phase != handshaking && r.life.cause == nil:
-		return 0, errListenerClosed
-	case r.phase != handshaking:
-		return 0, dialError(r.life.cause)
+	case r.ep.phase != handshaking:
+		return 0, dialError(cmp.Or(r.ep.cause, fabric.ErrDisconnected))
 	}
 	if peer.Guarded {
 		r.prover = new(prover)
@@ -200,6 +199,12 @@ func (r *runner) connect(ctx context.Context, from uint16, dialled netip.Addr) (
 	err = r.agree(hello, peer)
 	if port = peer.Port; port == 0 || peer.Addresses != hello.Addresses {
 		port = r.info.Local.Port() // the listener's choice is among the ports that it sees
+	}
+	if peer.Addresses != hello.Addresses {
+		peer.Ticket.Port = 0 // which NAT would not pass on
+	}
+	if recovers(hello, peer) {
+		r.enableRecovery(peer.Ticket)
 	}
 	r.reportLoopback(hello.Loopback)
 	return port, err

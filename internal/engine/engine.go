@@ -3,10 +3,10 @@
 //
 // A connection is a stream, many streams share a trunk, and a trunk sends over a link,
 // which is a queue pair. Packages trunk and link are state machines that never wait. This
-// package is the shell around them: a runner gives a trunk its lock, its timer and its
-// completions, and a [Conn] adds waiting and deadlines to a stream.
+// package is the shell around them: a runner gives a trunk its lock, its timer, and a new link
+// when the last has failed, and a [Conn] adds waiting and deadlines to a stream.
 //
-// Nothing here has a goroutine while it is idle. Whoever holds a runner's lock moves its
+// Only a trunk's TCP connection, if it has one, has a goroutine while it is idle. Whoever holds a runner's lock moves its
 // trunk forward: a caller of Read or Write, the poller, or the timer.
 package engine
 
@@ -21,6 +21,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
 	"github.com/rdmanet/rdmanet/internal/engine/proof"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/tcpline"
 )
 
 // maxAccepts is how many endpoints are being made for listeners at once. Each takes
@@ -43,8 +44,13 @@ type shared struct {
 	warnings    warnings
 	accepts     semaphore
 	releases    hostLimiter
-	runners     sync.Map // holds each *runner that has an endpoint, as a key
-	listeners   sync.Map // and each open *Listener
+	fallback    tcpline.Transport // nil if a trunk cannot move to its line
+
+	quickRedials, patientRedials hostLimiter
+
+	resumable sync.Map // holds each *runner that takes redials, under its wire.Name
+	runners   sync.Map // holds each *runner that has an endpoint, as a key
+	listeners sync.Map // and each open *Listener
 
 	// Only tests change these.
 	yield       func()     // for poller.Options
@@ -52,9 +58,12 @@ type shared struct {
 	maxTrunks   func() int // to one listener
 }
 
-// NewEngine returns an engine for t.
-func NewEngine(t fabric.Transport) *Engine {
-	return &Engine{transport: t, shared: &shared{accepts: make(semaphore, maxAccepts), maxTrunks: fabric.QueuesPerDevice}}
+// NewEngine returns an engine for t. fallback carries a trunk over its TCP connection while
+// no device can, and may be nil.
+func NewEngine(t fabric.Transport, fallback tcpline.Transport) *Engine {
+	s := &shared{accepts: make(semaphore, maxAccepts), fallback: fallback, maxTrunks: fabric.QueuesPerDevice}
+	s.releases.most, s.quickRedials.most, s.patientRedials.most = maxReleasesPerHost, maxRedialsPerHost, maxRedialsPerHost
+	return &Engine{transport: t, shared: s}
 }
 
 // With returns an engine for t that shares e's limits, as it should if both transports use
@@ -73,6 +82,7 @@ type Config struct {
 	DisableSharing bool
 	TOS            uint8
 	AckTimeout     time.Duration // 0 is 500 ms
+	OutageTimeout  time.Duration // 0 is 2 minutes; negative turns recovery off
 
 	// Tests shrink these to reach the corners quickly. See link.Config and trunk.Config.
 	Slots, SlotSize int
@@ -98,6 +108,7 @@ func (cfg Config) withDefaults() Config {
 	cfg.KeepAlive = max(0, min(cmp.Or(cfg.KeepAlive, defaultKeepAlive), longest))
 	cfg.Spin = max(-1, min(cfg.Spin, longest))
 	cfg.AckTimeout = min(cmp.Or(cfg.AckTimeout, 500*time.Millisecond), longest)
+	cfg.OutageTimeout = max(-1, min(cmp.Or(cfg.OutageTimeout, defaultOutageTimeout), longest))
 	cfg.Slots = cmp.Or(cfg.Slots, link.OwnSlots)
 	cfg.SlotSize = cmp.Or(cfg.SlotSize, link.SmallSlot)
 	cfg.Window = cmp.Or(cfg.Window, defaultWindow)
@@ -116,6 +127,8 @@ func (cfg Config) options() fabric.Options {
 		TOS:        cfg.TOS,
 		AckTimeout: cfg.AckTimeout,
 		KeepAlive:  cfg.KeepAlive,
+		Patience:   cfg.OutageTimeout,
+		WatchPort:  cfg.OutageTimeout > 0,
 	}
 	if cfg.RemoteMemory {
 		opts.SendDepth += onesided.Depth

@@ -40,7 +40,7 @@ func (r *runner) admitsStreams() bool {
 func (r *runner) announced(a wire.Announcement) error {
 	g := r.guard
 	switch {
-	case g.claim != nil || r.trunk.IsSendingProof():
+	case g.claim != nil || r.trunk.NotesDue() > maxAddresses:
 		return errors.New("a proof is announced before the last has ended")
 	case g.port != 0 && a.Port != g.port:
 		return fmt.Errorf("a proof from port %d for a connection from port %d", a.Port, g.port)
@@ -48,7 +48,7 @@ func (r *runner) announced(a wire.Announcement) error {
 	ends := endsOf(r.info.Local, netip.AddrPortFrom(r.info.Remote.Addr(), a.Port))
 	g.claim = &Claim{runner: r, ends: ends, hash: a.Hash, announcedAt: r.now()}
 	r.listener.claims.add(g.claim)
-	r.trunk.SendProof(wire.Expecting, nil)
+	r.trunk.SendNote(wire.Expecting, nil)
 	return nil
 }
 
@@ -78,15 +78,15 @@ type Claim struct {
 	stopHolding func()
 }
 
-// Check waits for the first bytes of a connection that c is about, and reads none. It
-// reports whether the connection was a proof. If not, it belongs to the program.
+// Check waits for the first bytes of a connection that c is about, and reports whether it was
+// a proof. The caller then closes s. If not, s is untouched and belongs to the program.
 func (c *Claim) Check(ctx context.Context, s proof.Socket) (wasProof bool) {
 	r := c.runner
 	r.mu.Lock()
 	if c.holding == nil {
 		c.holding, c.stopHolding = context.WithTimeout(ctx, holdTimeout)
-		r.trunk.SendProof(wire.Holding, nil)
-		if r.phase >= finished {
+		r.trunk.SendNote(wire.Holding, nil)
+		if r.life.ended {
 			c.withdraw()
 		}
 	}
@@ -100,15 +100,38 @@ func (c *Claim) Check(ctx context.Context, s proof.Socket) (wasProof bool) {
 	if err != nil || secret.Hash() == c.hash {
 		r.listener.claims.drop(c)
 	}
+	if err != nil {
+		return false
+	}
 	r.mu.Lock()
 	defer r.unlock()
-	if err == nil && secret.Hash() == c.hash && r.guard.claim == c {
-		c.stopHolding()
-		r.guard.provedAt, r.guard.claim = c.announcedAt, nil
-		r.trunk.SendProof(wire.Proved, secret[:])
-		r.schedule()
+	if secret.Hash() != c.hash || r.guard.claim != c {
+		proof.ResetOnClose(s)
+		return true
 	}
-	return err == nil
+	c.stopHolding()
+	err = r.keepAsLine(s)
+	if err != nil {
+		r.abort(err)
+		return true
+	}
+	r.guard.provedAt, r.guard.claim = c.announcedAt, nil
+	r.trunk.SendNote(wire.Proved, secret[:])
+	r.schedule()
+	return true
+}
+
+// keepAsLine makes the connection of a trunk's first proof its line.
+func (r *runner) keepAsLine(s proof.Socket) error {
+	if !r.wantsLine() {
+		proof.ResetOnClose(s)
+		return nil
+	}
+	conn, err := proof.Keep(s)
+	if err == nil {
+		r.adoptProof(conn)
+	}
+	return err
 }
 
 // withdraw is called, with the runner's lock, when the trunk has ended. c stays among the

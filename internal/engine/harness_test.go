@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"runtime"
@@ -27,7 +28,7 @@ type rig struct {
 // newBubbleEngine returns an engine that keeps away from Go's netpoller, whose waits
 // virtual time cannot see through.
 func newBubbleEngine(t fabric.Transport) *Engine {
-	e := NewEngine(t)
+	e := NewEngine(t, nil)
 	e.yield, e.maxTrunks = runtime.Gosched, func() int { return 1 }
 	return e
 }
@@ -48,6 +49,8 @@ func (f *freezer) freeze() (thaw func()) {
 	f.thawed.Store(&thawed)
 	return func() { close(thawed) }
 }
+
+var withoutRecovery = Config{OutageTimeout: -1}
 
 // inRig runs test in virtual time, on a network that moves by itself, and then checks that nothing is left over.
 func inRig(t *testing.T, network sim.Config, cfg Config, test func(r *rig)) {
@@ -134,12 +137,12 @@ func (c *Conn) linkFailure() error {
 	time.Sleep(2 * poller.Tick)
 	c.runner.mu.Lock()
 	defer c.runner.unlock()
-	return c.runner.life.cause
+	return cmp.Or(c.runner.life.cause, c.runner.ep.cause)
 }
 
 // wrapEndpoint replaces the endpoint of c's trunk, for all but posting.
 func wrapEndpoint[T fabric.Endpoint](c *Conn, wrap func(fabric.Endpoint) T) {
 	c.runner.mu.Lock()
 	defer c.runner.mu.Unlock()
-	c.runner.ep = wrap(c.runner.ep)
+	c.runner.ep.raw = wrap(c.runner.ep.raw)
 }

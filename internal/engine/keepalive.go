@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 )
 
 // These are package net's values for the zero fields of a KeepAliveConfig.
@@ -72,11 +74,11 @@ func answerTime(k net.KeepAliveConfig) time.Duration {
 // updateKeepAlive is called when a stream has come, gone or changed its wishes.
 func (r *runner) updateKeepAlive() error {
 	k := &r.keepAlives
-	if len(k.changed) == 0 && k.current == k.usual || r.phase >= draining {
+	if len(k.changed) == 0 && k.current == k.usual || r.life.ended {
 		return nil
 	}
 	config := k.strictest(r.trunk.Len())
-	if ep, ok := r.ep.(socketEndpoint); ok && config != k.current {
+	if ep, ok := r.ep.raw.(socketEndpoint); ok && config != k.current {
 		err := ep.SetKeepAlive(config)
 		if err != nil {
 			return err
@@ -90,20 +92,26 @@ func (r *runner) updateKeepAlive() error {
 // keepAliveAt is when the trunk will have been silent for long enough to probe, or zero.
 // It is rounded up so that many idle trunks share a wake-up.
 func (r *runner) keepAliveAt() time.Duration {
-	k := &r.keepAlives.current
-	if _, probing := r.link.Probing(); probing || !k.Enable || r.info.Soft { // where TCP has a keepalive of its own
+	var idle time.Duration
+	if k := &r.keepAlives.current; k.Enable {
+		idle = k.Idle
+	}
+	if r.recovery != nil && r.listener == nil {
+		idle = trunk.Earliest(idle, heartbeat)
+	}
+	if _, probing := r.link.Probing(); probing || idle == 0 || r.ep.info.Soft { // where TCP has a keepalive of its own
 		return 0
 	}
-	step := k.Idle/16 + 1
-	return (r.lastHeard() + k.Idle + step).Truncate(step)
+	step := idle/16 + 1
+	return (r.lastHeard() + idle + step).Truncate(step)
 }
 
-// deadAt is when an unanswered probe means that the peer is gone, or zero. InfiniBand's
+// deadAt is when an unanswered probe means that the link is lost, or zero. InfiniBand's
 // own retries end sooner. iWARP would leave it to TCP, for many minutes.
 func (r *runner) deadAt() time.Duration {
 	since, probing := r.link.Probing()
 	k := &r.keepAlives.current
-	if !probing || !k.Enable || r.info.Soft || r.peerSoft { // a process answers the probes, and it may just be stopped
+	if !probing || !k.Enable || r.ep.info.Soft || r.ep.peerSoft { // a process answers the probes, and it may just be stopped
 		return 0
 	}
 	return max(r.lastHeard(), since) + max(answerTime(*k), r.cfg.deviceRetries())

@@ -14,14 +14,16 @@ func (s semaphore) do(f func()) {
 	f()
 }
 
-// maxCallsPerHost is how many links to one host are torn down at once. Each
+// maxReleasesPerHost is how many links to one host are torn down at once. Each
 // takes a thread while the driver works.
-const maxCallsPerHost = 4
+const maxReleasesPerHost = 4
 
 // A hostLimiter is a semaphore for each peer's host. An iWARP card can take a
 // minute to tear down a link to a dead host, and that must not hold up
-// links to the others. The zero value is ready.
+// links to the others.
 type hostLimiter struct {
+	most int // calls for one host at once
+
 	mu    sync.Mutex // guards hosts, and the counts in it
 	hosts map[netip.Addr]*hostCalls
 }
@@ -38,7 +40,7 @@ func (l *hostLimiter) do(host netip.Addr, f func()) {
 		if l.hosts == nil {
 			l.hosts = map[netip.Addr]*hostCalls{}
 		}
-		calls = &hostCalls{running: make(semaphore, maxCallsPerHost)}
+		calls = &hostCalls{running: make(semaphore, l.most)}
 		l.hosts[host] = calls
 	}
 	calls.count++

@@ -56,7 +56,11 @@ type Listener struct {
 	requests   semaphore      // has a token for each request for a trunk that waits for the backlog
 	workers    sync.WaitGroup // serve, and the handshakes that it starts
 	closed     atomic.Bool
-	once       sync.Once // for Close
+
+	redialPort  fabric.Listener // or nil
+	redialUsers atomic.Int32
+
+	once sync.Once // for Close
 }
 
 // Listen listens on addr, which is as for fabric.Transport.
@@ -72,6 +76,11 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 	l := &Listener{
 		engine: e, inner: inner, cfg: cfg, claims: newClaimTable(), requests: make(semaphore, maxWaitingRequests),
 		backlog: backlog{size: cfg.Backlog, changed: make(chan struct{}, 1)},
+	}
+	err = l.openRedialPort(opts)
+	if err != nil {
+		_ = inner.Close() // err is the one to report
+		return nil, err
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	e.listeners.Store(l, nil)
@@ -174,6 +183,7 @@ func (l *Listener) Close() error {
 		l.cancel(net.ErrClosed)
 		err = l.inner.Close()
 		l.workers.Wait()
+		l.leaveRedialPort()
 		l.engine.listeners.Delete(l)
 	})
 	return err

@@ -35,7 +35,7 @@ func TestKeepAliveSettersDecideWhenASilentPeerIsFound(t *testing.T) {
 		"huge fields":      {0, config(s, math.MaxInt64, math.MaxInt), never},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inRig(t, sim.Config{}, Config{KeepAlive: c.initial}, func(r *rig) {
+			inRig(t, sim.Config{}, Config{KeepAlive: c.initial, OutageTimeout: -1}, func(r *rig) {
 				a, b := r.pair()
 				r.write(b, source[:1])
 				time.Sleep(10 * time.Millisecond)

@@ -97,7 +97,7 @@ func (r *runner) awaitFirstProof(ctx context.Context, c *Conn, port uint16, spar
 	spare.NoteAnswer()
 	r.startProof(port, spare)
 	for p.stop != nil && ctx.Err() == nil {
-		r.member.Wait(ctx, &p.changed, nil)
+		r.callers.Wait(ctx, &p.changed, nil)
 	}
 	switch {
 	case p.stop != nil:
@@ -120,7 +120,7 @@ func (r *runner) awaitFreshProof(ctx context.Context, spare *proof.Spare) {
 			return
 		}
 		spare.NoteAnswer()
-		r.member.Wait(ctx, &p.changed, nil)
+		r.callers.Wait(ctx, &p.changed, nil)
 	}
 }
 
@@ -166,7 +166,7 @@ func (a proofAttempt) announce(port uint16) {
 	r.mu.Lock()
 	defer r.unlock()
 	r.prover.step, r.prover.announcedAt = wire.Announce, r.now()
-	r.trunk.SendProof(wire.Announce, wire.Announcement{Port: port, Hash: a.secret.Hash()}.Marshal())
+	r.trunk.SendNote(wire.Announce, wire.Announcement{Port: port, Hash: a.secret.Hash()}.Marshal())
 }
 
 // showSecret writes the secret once the listener holds conn, and waits for its return.
@@ -179,15 +179,30 @@ func (a proofAttempt) showSecret(ctx context.Context, conn *net.TCPConn) error {
 		a.spare.Leave(conn)
 		return err
 	}
-	defer conn.Close()
-	_ = conn.SetWriteDeadline(deadline) // fails only for a closed socket
+	_ = conn.SetWriteDeadline(deadline) // these fail only for a closed socket
 	_, err = conn.Write(a.secret.Marshal())
+	_ = conn.SetWriteDeadline(time.Time{})
 	if err != nil {
+		conn.Close()
 		return errNotHeld
 	}
 	returnCtx, cancel := context.WithTimeoutCause(ctx, holdTimeout, errNotReturned)
 	defer cancel()
-	return a.await(returnCtx, wire.Proved)
+	err = a.await(returnCtx, wire.Proved)
+	a.keepOrClose(conn, err == nil)
+	return err
+}
+
+// keepOrClose makes the connection of a trunk's first proof its line.
+func (a proofAttempt) keepOrClose(conn *net.TCPConn, proved bool) {
+	r := a.runner
+	r.mu.Lock()
+	defer r.unlock()
+	if proved && r.wantsLine() {
+		r.adoptProof(conn)
+	} else {
+		conn.Close()
+	}
 }
 
 // await waits until the listener has sent the frame of that step.
@@ -196,7 +211,7 @@ func (a proofAttempt) await(ctx context.Context, step wire.Type) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.prover.step < step && ctx.Err() == nil {
-		r.member.Wait(ctx, &r.prover.changed, nil)
+		r.callers.Wait(ctx, &r.prover.changed, nil)
 	}
 	if r.prover.step < step {
 		return context.Cause(ctx)
@@ -213,6 +228,9 @@ func (c *Conn) reservePort(chosenByDialer bool) (err error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if chosenByDialer && r.recovery != nil { // the trunk's line has that port
+		return nil
+	}
 	if chosenByDialer || r.prover.ephemeral.Contains(c.port) {
 		local, _ := c.addrs()
 		c.releasePort, err = proof.Reserve(local)

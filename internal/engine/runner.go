@@ -16,44 +16,31 @@ import (
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// A phase is how much of a runner's endpoint is in use. It only ever rises.
-type phase uint8
-
-const (
-	handshaking phase = iota
-	awaiting          // an acceptor has answered, and may not send before it has received
-	connected
-	draining // the link is down; the last arrivals are being collected
-	finished // the streams have ended, and the endpoint is being stopped
-	released // only slots on loan keep the endpoint open
-	closed
-)
-
-// A runner runs one trunk over one endpoint.
+// A runner runs one trunk, over one endpoint at a time.
 type runner struct {
-	// These are fixed once the handshake has ended.
+	// These are fixed once the first handshake has ended.
 	engine   *Engine
 	id       uint64
 	cfg      Config
-	ep       fabric.Endpoint
-	member   *poller.Member
-	listener *Listener // nil at the dialer
-	route    route     // at the dialer
-	ports    *portSet  // at the listener
-	prover   *prover   // at the dialer of a guarded listener
-	guard    *guard    // at a guarded listener
+	callers  *poller.Callers
+	info     fabric.Info      // of the first link, with the addresses that the application sees
+	listener *Listener        // nil at the dialer
+	route    route            // at the dialer
+	ports    *portSet         // at the listener
+	prover   *prover          // at the dialer of a guarded listener
+	guard    *guard           // at a guarded listener
+	recovery *recovery        // nil if the trunk cannot outlive its link
+	memory   *onesided.Memory // nil without remote memory
 
 	leftPool bool // the pool's lock guards it
 
-	// mu guards the rest, and the trunk's Conns. It is taken before a listener's locks.
+	// mu guards the rest, and the trunk's Conns and endpoints. It is taken before a listener's locks.
 	mu         sync.Mutex
-	info       fabric.Info // with the addresses that the application sees
-	phase      phase
-	link       *link.Link
+	ep         *endpoint  // the present one, or during an outage the last
+	link       *link.Link // of ep
+	sentAtExit int        // as ep's info gives it
 	trunk      *trunk.Trunk
-	memory     *onesided.Memory // nil without remote memory
-	peerSoft   bool
-	sentAtExit int // as info gives it
+	memoryOn   *endpoint // that remote memory is registered with, or nil
 
 	life        lifetime
 	timer       runnerTimer
@@ -67,26 +54,20 @@ type runner struct {
 
 var lastTrunkID atomic.Uint64
 
-// newRunner takes a block of memory for ep and queues the first receives. If it
-// fails, the caller still owns ep.
-func (e *Engine) newRunner(ep fabric.Endpoint, cfg Config, l *Listener) (*runner, error) {
-	blocks, _ := ep.Pools()
-	block, key, err := blocks.Get()
+// newRunner takes a block of memory for raw and queues the first receives. If it
+// fails, the caller still owns raw.
+func (e *Engine) newRunner(raw fabric.Endpoint, cfg Config, l *Listener) (*runner, error) {
+	block, err := takeBlock(raw)
 	if err != nil {
 		return nil, err
 	}
-	r := &runner{engine: e, id: lastTrunkID.Add(1), cfg: cfg, ep: ep, info: ep.Info(), listener: l, closers: map[*Conn]struct{}{}}
-	opts := cfg.options()
-	r.member = poller.Of(ep.Queue(), poller.Options{Private: r.info.Soft, Yield: e.yield}).Join(poller.MemberConfig{
-		Lock: &r.mu, Handler: (*handler)(r), Depth: opts.SendDepth + opts.RecvDepth, Spin: cfg.Spin,
-	})
-	r.link = link.New(link.Config{
-		Endpoint: ep, Block: block, Key: key, Tag: r.member.Tag(), Budget: &e.budget, Slots: cfg.Slots, SlotSize: cfg.SlotSize,
-	})
+	r := &runner{engine: e, id: lastTrunkID.Add(1), cfg: cfg, listener: l, closers: map[*Conn]struct{}{}}
+	r.ep = r.newEndpoint(raw, block)
+	r.callers, r.link, r.info = r.ep.member.Callers, r.ep.link, r.ep.info
 	r.trunk = trunk.New(trunk.Config{
-		Link: r.link, Dialer: l == nil, Now: r.member.Now, Window: cfg.Window, Windows: cfg.Windows,
-		NewStream:    func() *trunk.Stream { return &r.adopt(newConn(cfg.Logger)).stream },
-		ReceiveProof: r.receiveProof,
+		Link: r.link, Dialer: l == nil, Now: r.callers.Now, Window: cfg.Window, Windows: cfg.Windows,
+		NewStream:   func() *trunk.Stream { return &r.adopt(newConn(cfg.Logger)).stream },
+		ReceiveNote: r.receiveNote,
 	})
 	r.keepAlives.init(cfg)
 	metrics.trunks.Add(1)
@@ -94,7 +75,7 @@ func (e *Engine) newRunner(ep fabric.Endpoint, cfg Config, l *Listener) (*runner
 	return r, nil
 }
 
-func (r *runner) now() time.Duration { return r.member.Now() }
+func (r *runner) now() time.Duration { return r.callers.Now() }
 
 // unlock does whatever has come due, and releases the lock.
 func (r *runner) unlock() {
@@ -103,77 +84,43 @@ func (r *runner) unlock() {
 }
 
 func (r *runner) flush() {
-	switch r.phase {
-	case connected:
+	if r.ep.phase == connected || r.trunk.IsSuspended() {
 		r.posted(r.trunk.Flush())
-	case released:
-		r.closeIfUnused()
+	}
+	if len(r.life.released) > 0 {
+		r.closeUnused()
 	}
 }
 
 // posted follows each call of the trunk's that posts, and takes its result.
 func (r *runner) posted(err error) {
 	if err != nil {
-		r.abort(err)
+		r.ep.abort(err)
 	}
 	if r.trunk.TimersChanged() {
 		r.schedule()
 	}
 }
 
-// unlocked runs f without the lock, and keeps the endpoint from being stopped meanwhile.
-func (r *runner) unlocked(f func()) {
-	r.life.users++
-	r.mu.Unlock()
-	f()
-	r.mu.Lock()
-	r.life.users--
-	r.life.usersLeft.Wake()
+// startIfHeard starts an acceptor once the dialer's first message has come.
+func (r *runner) startIfHeard() {
+	if r.ep.phase == awaiting && r.link.Heard() {
+		r.ep.start()
+		r.schedule()
+		r.nameAddresses()
+	}
 }
 
-// start lets messages flow.
-func (r *runner) start() {
-	r.phase, r.life.startedAt = connected, r.now()
-	r.sentAtExit = r.info.SentAtExit()
-	r.link.Start(r.info)
-	r.schedule()
-}
-
-// handler is a runner as its poller and its remote memory see it. They call these
-// methods with the lock held.
-type handler runner
-
-func (h *handler) Complete(done []fabric.Completion, now time.Duration) {
-	r := (*runner)(h)
-	r.completions += uint64(len(done))
-	if r.phase == handshaking && r.listener == nil && done[0].Err == nil {
-		r.fail(fabric.Failure(syscall.EPROTO, "the listener has sent before it has received"))
-	}
-	for i := 0; i < len(done) && r.phase < finished; i++ {
-		if done[i].Err != nil {
-			r.requestFailed(&done[i])
-			continue
-		}
-		err := r.trunk.Complete(&done[i], now)
-		if err != nil {
-			r.fail(fabric.Failure(syscall.EPROTO, err.Error()))
-		}
-	}
-	r.startIfHeard()
-	if r.trunk.PeerSaidBye() {
-		r.finish()
-	}
-	r.trunk.Relieve()
-	r.flush()
-}
-
-func (h *handler) Flush()              { (*runner)(h).flush() }
-func (h *handler) Unlocked(f func())   { (*runner)(h).unlocked(f) }
-func (h *handler) Abort(err error)     { (*runner)(h).abort(err) }
-func (h *handler) ProbesInFlight() int { return h.link.ProbesInFlight() }
-
-func (r *runner) receiveProof(f wire.Frame) error {
+// receiveNote handles the frames that the trunk leaves to its owner.
+func (r *runner) receiveNote(f wire.Frame) error {
+	isDialer := r.listener == nil
 	switch {
+	case f.Type == wire.Resume && r.ep.redial != nil && !r.ep.redial.resumed:
+		return r.receiveResume(&f)
+	case f.Type == wire.Address && isDialer && r.recovery != nil:
+		return r.recovery.addAddress(&f)
+	case f.Type >= wire.Resume:
+		return fmt.Errorf("frame of type %d out of turn", f.Type)
 	case r.prover != nil:
 		return r.prover.receive(&f)
 	case r.guard != nil && f.Type == wire.Announce:
@@ -182,28 +129,10 @@ func (r *runner) receiveProof(f wire.Frame) error {
 	return fmt.Errorf("frame of type %d, which belongs to no proof", f.Type)
 }
 
-// startIfHeard starts an acceptor once the dialer's first message has come.
-func (r *runner) startIfHeard() {
-	if r.phase == awaiting && r.link.Heard() {
-		r.ep.FirstArrival()
-		r.start()
+// frameError returns the cause with which an error in the handling of a frame ends the trunk.
+func frameError(err error) error {
+	if errors.Is(err, trunk.ErrCannotResend) {
+		return fabric.Failure(syscall.ECONNABORTED, err.Error())
 	}
-}
-
-func (r *runner) requestFailed(done *fabric.Completion) {
-	kind, err := link.KindOf(done.ID), done.Err
-	if kind == link.KindMessage {
-		// When a process dies, Linux frees its newest objects first, so its slots may go
-		// before its queue pair. A message that arrives in between finds no buffer.
-		if errors.Is(err, fabric.ErrPeerFault) {
-			err = fabric.ErrDisconnected
-		}
-		r.link.MessageFailed(done.ID)
-		r.trunk.NotifyLeaving()
-	}
-	// On iWARP a failed request also closes the connection, and that event may have come first.
-	if errors.Is(r.life.cause, fabric.ErrDisconnected) && !errors.Is(err, fabric.ErrFlushed) {
-		r.life.cause = err
-	}
-	r.down(err, kind == link.KindReceive)
+	return fabric.Failure(syscall.EPROTO, err.Error())
 }

@@ -22,7 +22,7 @@ const (
 	idleLinger  = 3 * time.Second
 	idleTimeout = 10 * time.Second
 
-	// byeTimeout is how long an end waits for the disconnect that answers its Bye.
+	// byeTimeout is how long an end waits for the Bye or the disconnect that answers its own.
 	byeTimeout = time.Second
 
 	// maxLinger is how long closed streams carry on without progress.
@@ -34,7 +34,10 @@ const (
 	maxGrace    = time.Second
 )
 
-var errNoOpen = errors.New("the dialer did not finish its handshake in time")
+var (
+	errNoOpen   = errors.New("the dialer did not finish its handshake in time")
+	errNoAnswer = errors.New("the listener has not taken up the new link in time")
+)
 
 // A runnerTimer is the one timer that all of a trunk's slow work shares.
 type runnerTimer struct {
@@ -54,7 +57,7 @@ func (t *runnerTimer) stop() {
 // schedule sets the timer for the next thing due, unless it is set for sooner.
 func (r *runner) schedule() {
 	next := r.giveUpAt()
-	if r.phase == connected {
+	if r.ep.phase == connected {
 		next = trunk.Earliest(next, r.trunk.NextTimeout(), r.keepAliveAt(), r.retireAt())
 	}
 	r.wakeBy(next)
@@ -62,7 +65,7 @@ func (r *runner) schedule() {
 
 func (r *runner) wakeBy(at time.Duration) {
 	t := &r.timer
-	if at == 0 || t.at != 0 && t.at <= at || r.phase >= finished {
+	if at == 0 || t.at != 0 && t.at <= at || r.life.ended {
 		return
 	}
 	now := r.now()
@@ -81,20 +84,20 @@ func (r *runner) onTimer() {
 	r.mu.Lock()
 	defer r.unlock()
 	now := r.now()
-	if r.phase >= finished || !trunk.IsDue(r.timer.at, now) {
+	if r.life.ended || !trunk.IsDue(r.timer.at, now) {
 		return
 	}
 	if late := now - r.timer.at; late > maxLateness {
 		r.timer.graceUntil = now + min(late, maxGrace)
 	}
 	r.timer.at = 0
-	if r.phase == connected {
+	if r.ep.phase == connected {
 		r.doDueWork(now)
 	}
 	if trunk.IsDue(r.giveUpAt(), now) || len(r.closers) > 0 {
-		r.member.Drain() // what has been waited for may be lying in the queue
+		r.ep.member.Drain() // what has been waited for may be lying in the queue
 	}
-	if len(r.closers) > 0 && r.phase < draining {
+	if len(r.closers) > 0 && (r.ep.phase < draining || r.trunk.IsSuspended()) {
 		r.checkCloses(now)
 	}
 	if trunk.IsDue(r.giveUpAt(), now) {
@@ -141,24 +144,24 @@ func (r *runner) retireAt() time.Duration {
 }
 
 // lastHeard is when the device last reported a success.
-func (r *runner) lastHeard() time.Duration { return max(r.life.startedAt, r.trunk.LastHeard()) }
+func (r *runner) lastHeard() time.Duration { return max(r.ep.startedAt, r.trunk.LastHeard()) }
 
 // giveUpAt is the next time at which the runner stops waiting for the peer or the device.
 func (r *runner) giveUpAt() (at time.Duration) {
-	switch {
-	case r.phase == awaiting:
-		at = r.life.startedAt + openTimeout
-	case r.phase == draining:
-		at = r.life.drainBy
-	case r.phase != connected:
-	case r.trunk.IsSpent():
-		at = r.life.idleSince + byeTimeout
+	switch e := r.ep; {
+	case r.life.ended || e.phase == handshaking:
+	case e.phase == draining:
+		at = e.drainBy
+	case e.phase >= detached:
+		at = r.outageEndsAt()
+	case e.phase == awaiting, r.trunk.AwaitsResume():
+		at = e.startedAt + openTimeout
+	case r.isAwaitingBye():
+		at = max(r.life.idleSince, e.startedAt) + byeTimeout
 	case !r.wasProved():
-		at = r.life.startedAt + openTimeout
-	case r.trunk.OnlyClosing() && len(r.closers) == 0:
-		at = trunk.Earliest(r.deadAt(), max(r.trunk.ProgressAt(), r.life.lastClose)+maxLinger)
+		at = e.startedAt + openTimeout
 	default:
-		at = r.deadAt()
+		at = trunk.Earliest(r.deadAt(), r.lingerEndsAt())
 	}
 	if at == 0 {
 		return 0
@@ -166,16 +169,39 @@ func (r *runner) giveUpAt() (at time.Duration) {
 	return max(at, r.timer.graceUntil)
 }
 
+// isAwaitingBye reports whether the trunk has no streams, and nothing that it may have to send again.
+func (r *runner) isAwaitingBye() bool {
+	return r.trunk.IsSpent() && (r.recovery == nil || r.trunk.PeerSaidBye() || r.trunk.IsAcknowledged())
+}
+
+// lingerEndsAt is when a trunk that has only closed streams to finish gives up on them, or zero.
+func (r *runner) lingerEndsAt() time.Duration {
+	if r.trunk.IsSpent() || r.trunk.OnlyClosing() && len(r.closers) == 0 {
+		return max(r.trunk.ProgressAt(), r.life.lastClose) + maxLinger
+	}
+	return 0
+}
+
 func (r *runner) giveUp(now time.Duration) {
-	switch {
-	case r.phase == awaiting:
+	silent := func() error {
+		return fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer for %v", (now-r.lastHeard()).Round(time.Second)))
+	}
+	switch e := r.ep; {
+	case e.phase == draining:
+		r.linkEnded()
+	case e.phase >= detached:
+		r.giveUpOutage(now)
+	case e.phase == awaiting:
 		r.abort(errNoOpen)
-	case r.phase == draining, r.trunk.IsSpent():
+	case r.trunk.AwaitsResume():
+		e.abort(errNoAnswer)
+	case r.isAwaitingBye():
 		r.finish()
 	case !r.wasProved():
 		r.abort(errUnproved)
+	case trunk.IsDue(r.lingerEndsAt(), now):
+		r.abort(silent())
 	default:
-		silence := (now - r.lastHeard()).Round(time.Second)
-		r.abort(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer for %v", silence)))
+		e.abort(silent())
 	}
 }

@@ -58,6 +58,7 @@ func TestWhichDialsShare(t *testing.T) {
 		"Spin":                    {second: Config{Spin: time.Nanosecond}, trunks: 2},
 		"TOS":                     {second: Config{TOS: 104}, trunks: 2},
 		"AckTimeout":              {second: Config{AckTimeout: time.Second}, trunks: 2},
+		"OutageTimeout":           {second: Config{OutageTimeout: time.Hour}, trunks: 2},
 		"DisableSharing":          {second: Config{DisableSharing: true}, trunks: 2},
 		"RemoteMemory":            {second: Config{RemoteMemory: true}, trunks: 2},
 		"another source address":  {local: otherHost, trunks: 2},
@@ -65,6 +66,7 @@ func TestWhichDialsShare(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, sim.Config{}, Config{}, func(r *rig) {
+				r.engine.yield = func() { time.Sleep(spinStep) } // so that a spin ends in virtual time
 				r.pair()
 				if c.second.Spin == 0 {
 					c.second.Spin = r.cfg.Spin
@@ -359,7 +361,7 @@ func TestRingGrowsOnAVeryLongPath(t *testing.T) {
 
 func TestTrunkFollowsItsStrictestKeepAlive(t *testing.T) {
 	for closeStrict, want := range map[bool]time.Duration{false: 33 * time.Second, true: 45 * time.Second} {
-		inRig(t, sim.Config{}, Config{}, func(r *rig) {
+		inRig(t, sim.Config{}, withoutRecovery, func(r *rig) {
 			usual, _ := r.pair()
 			off, _ := r.pair()
 			strict, _ := r.pair()

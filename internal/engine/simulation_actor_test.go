@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -19,6 +20,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/engine/onesided"
 	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/sim"
 )
 
 // This file holds what the applications of TestSimulation do.
@@ -95,6 +97,8 @@ func (w *world) act(mostSize int, endsEarly bool) {
 		w.net.Startle(w.rng)
 	case n < 442 && endsEarly:
 		w.breakALink()
+	case n < 460 && n >= 446 && w.outages:
+		w.causeOutage(mostSize)
 	case n < 446:
 		for _, a := range w.dialers {
 			w.read(a.peer, mostSize)
@@ -163,14 +167,17 @@ func (w *world) closeIntoAFault(a *actor) {
 func (w *world) breakALink() {
 	if w.faulty {
 		w.damaged.Store(true)
-		w.net.Break(w.rng, errInjected, w.rng.IntN(2) == 0)
+		w.net.Break(w.rng, errInjected, pick(w.rng, sim.Fails, sim.Removed))
+	} else if w.outages {
+		w.disturbed.Store(true)
+		w.net.Break(w.rng, errInjected, pick(w.rng, sim.Fails, sim.Overruns, sim.Vanishes))
 	}
 }
 
 // pauseBeside stops the process of a's peer, while a writes and perhaps closes.
 func (w *world) pauseBeside(a *actor, size int, closes bool) {
-	// These calls have time limits.
-	if slices.ContainsFunc(w.actors, func(b *actor) bool { return b.sharing || b.fromRegion }) ||
+	// These calls have time limits, and so has a redial.
+	if w.outages || slices.ContainsFunc(w.actors, func(b *actor) bool { return b.sharing || b.fromRegion }) ||
 		slices.ContainsFunc(w.dials, func(d *dialCall) bool { return !d.done() }) {
 		return
 	}
@@ -328,20 +335,24 @@ func (w *world) share(a *actor, size int) {
 		var err error
 		w.aside(func() { err = w.writeAndReadBack(a, source[:size], inPlace) })
 		w.cover.note("remote memory", err == nil)
-		if err != nil && !w.damaged.Load() && a.ended == stillOpen && a.peer.ended == stillOpen {
+		unknown := errors.Is(err, onesided.ErrOutcomeUnknown) && w.disturbed.Load()
+		w.cover.note("the outcome of an atomic is unknown", unknown)
+		if err != nil && !unknown && !w.damaged.Load() && a.ended == stillOpen && a.peer.ended == stillOpen {
 			w.failf("remote memory: %v", err)
 		}
 		a.sharing = false
 	})
 }
 
+const counterSize = 8
+
 func (w *world) writeAndReadBack(a *actor, data []byte, inPlace bool) error {
-	region, err := onesided.NewRegion(2 * len(data))
+	region, err := onesided.NewRegion(counterSize + 2*len(data))
 	if err != nil {
 		return err
 	}
 	defer region.Close()
-	x, err := a.runner.memory.Export(region, fabric.RemoteRead|fabric.RemoteWrite)
+	x, err := a.runner.memory.Export(region, fabric.RemoteRead|fabric.RemoteWrite|fabric.RemoteAtomic)
 	if err != nil {
 		return err
 	}
@@ -350,17 +361,21 @@ func (w *world) writeAndReadBack(a *actor, data []byte, inPlace bool) error {
 	if err != nil {
 		return err
 	}
-	read := onesided.Op{Kind: fabric.OpRead, Remote: remote, Buf: make([]byte, len(data))}
+	read := onesided.Op{Kind: fabric.OpRead, Remote: remote, Off: counterSize, Buf: make([]byte, len(data))}
 	if inPlace {
-		read.Region, read.Buf = region, region.Bytes()[len(data):]
+		read.Region, read.Buf = region, region.Bytes()[counterSize+len(data):]
 	}
 	var j onesided.Job
-	err = j.Add(onesided.Op{Kind: fabric.OpWrite, Remote: remote, Buf: data})
+	err = j.Add(onesided.Op{Kind: fabric.OpWrite, Remote: remote, Off: counterSize, Buf: data})
 	j.Fence()
-	err = errors.Join(err, j.Add(read))
+	err = errors.Join(err, j.Add(onesided.Op{Kind: fabric.OpFetchAdd, Remote: remote, Operand: 1}), j.Add(read))
 	j.Start()
-	if err = errors.Join(err, j.Wait(context.Background())); err == nil && !bytes.Equal(read.Buf, data) {
+	err = errors.Join(err, j.Wait(context.Background()))
+	switch count := binary.NativeEndian.Uint64(region.Bytes()); {
+	case err == nil && !bytes.Equal(read.Buf, data):
 		w.failf("remote memory holds the wrong bytes")
+	case count > 1 || err == nil && count == 0:
+		w.failf("one atomic has counted %d", count)
 	}
 	return err
 }

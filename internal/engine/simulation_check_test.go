@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"slices"
+	"strings"
 	"syscall"
 	"testing/synctest"
 	"time"
@@ -45,11 +46,11 @@ func (w *world) checkActor(a *actor) {
 	r, s := a.runner, &a.stream
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.phase != connected {
+	if r.ep.phase != connected {
 		return
 	}
 	spinning, waiting := w.spinners.Load() > 0, a.reading && !a.inWriter.Load() || a.writing || a.closing
-	if waiting && !spinning && !sim.WillInterrupt(r.ep) {
+	if waiting && !spinning && !sim.WillInterrupt(r.ep.raw) {
 		w.failf("nobody would notice a completion in time")
 	}
 	if r.link.HasBatch() {
@@ -63,13 +64,15 @@ func (w *world) checkActor(a *actor) {
 	w.cover.note("a write lacks credit", s.Unwritten() > 0 && s.LacksCredit())
 	w.cover.note("bytes are spilled", s.Stats().BytesSpilled > 0)
 	w.cover.note("a caller spins", spinning && waiting)
-	w.cover.note("a region is in flight", r.life.regionWrites > 0)
+	w.cover.note("a region is in flight", len(r.ep.regionWriters) > 0)
 	w.cover.note("a process has been stopped", w.pausedOnce)
 }
 
 // until waits for cond. A probe is no way out of a deadlock, since it carries no credit.
-func (w *world) until(what string, cond func() bool) {
-	deadline := time.Now().Add(30 * time.Second)
+func (w *world) until(what string, cond func() bool) { w.within(30*time.Second, what, cond) }
+
+func (w *world) within(limit time.Duration, what string, cond func() bool) {
+	deadline := time.Now().Add(limit)
 	for pause := trunk.SweepEvery; ; pause = min(pause+pause/4, drainGrace/2) {
 		if w.drain(); cond() {
 			return
@@ -91,6 +94,10 @@ func (w *world) finish() {
 	for w.settle(); w.accept(); { // those that need not have come
 		w.settle()
 	}
+	w.until("the dials that an outage has held up", func() bool {
+		isHeldUp := func(a *actor) bool { return a.peer.Conn == nil && a.ended == stillOpen && !a.hasFailed() }
+		return !w.accept() && (!w.disturbed.Load() || !slices.ContainsFunc(w.dialers, isHeldUp))
+	})
 	for _, a := range w.actors {
 		_ = a.SetReadDeadline(time.Now())
 	}
@@ -145,6 +152,7 @@ func (w *world) checkEnd(a *actor) {
 	case succeeded && !allRead:
 		w.failf("Close succeeded, and the peer got %d of %d bytes", a.peer.read, a.written)
 	case errors.Is(a.endErr, ErrUnconfirmed) && w.pausedOnce: // a stopped peer grants no slot for Close
+	case errors.Is(a.endErr, ErrUnconfirmed) && w.disturbed.Load() && strings.Contains(a.endErr.Error(), "still trying"):
 	case errors.Is(a.endErr, syscall.EPIPE) && a.ended == shutDown && !allRead:
 	case a.endErr != nil && !w.explained(a, a.endErr):
 		w.failf("closing: %v", a.endErr)
@@ -153,11 +161,15 @@ func (w *world) checkEnd(a *actor) {
 
 // checkSilence checks that idle trunks give back what they borrowed and send nothing.
 func (w *world) checkSilence() {
+	w.calm.Store(true)
 	w.pass(2 * link.Period)
+	if w.disturbed.Load() { // an idle dialer is slow to notice that its link has failed
+		w.pass(2 * (heartbeat + deviceRetries))
+	}
 	w.untilAll("the rings to shrink", func(a *actor) bool {
 		a.runner.mu.Lock()
 		defer a.runner.mu.Unlock()
-		return a.runner.phase != connected || a.runner.link.PeriodEnd() == 0
+		return a.runner.ep.phase != connected || a.runner.link.PeriodEnd() == 0
 	})
 	w.until("borrowed slots to return", func() bool { return w.net.Usage().Slots == 0 })
 	w.settle()
@@ -180,7 +192,13 @@ func (w *world) checkSilence() {
 
 // checkNothingIsLeft runs once the listener and all connections are closed.
 func (w *world) checkNothingIsLeft() {
-	w.until("the trunks to end", func() bool { return w.net.Usage().Endpoints == 0 })
+	limit := 30 * time.Second
+	if w.disturbed.Load() { // an end that has missed Bye waits for it
+		limit += maxLinger + defaultOutageTimeout
+	}
+	w.within(limit, "the trunks to end", func() bool {
+		return w.net.Usage().Endpoints+len(w.engines[0].Status().Trunks)+len(w.engines[1].Status().Trunks) == 0
+	})
 	w.settle()
 	if usage := w.net.Usage(); usage != (sim.Usage{}) {
 		w.failf("left over: %+v", usage)
@@ -189,7 +207,7 @@ func (w *world) checkNothingIsLeft() {
 		w.failf("left over: %d routes, and the ports of %d hosts", routes, ports)
 	}
 	for _, a := range w.actors {
-		if waiters := a.runner.member.Waiters(); waiters != 0 {
+		if waiters := a.runner.callers.Waiters(); waiters != 0 {
 			w.failf("the poller counts %d waiters", waiters)
 		}
 		w.closeRegion(a) // only now, so that the domain's end must have freed its registration

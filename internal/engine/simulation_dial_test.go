@@ -49,6 +49,7 @@ func (w *world) dial() {
 		case d.cancelled && errors.Is(err, context.Canceled):
 		case refused && w.sawClosing(d):
 		case w.damaged.Load() && (refused || errors.Is(err, errInjected)):
+		case w.disturbed.Load() && (refused || errors.Is(err, errInjected) || errors.Is(err, syscall.ETIMEDOUT)): // of a trunk's first link
 		default:
 			w.failf("Dial: %v", err)
 		}
@@ -131,7 +132,15 @@ func (w *world) acceptAll() {
 }
 
 // mayBeLost reports whether Accept need not return the peer of the dialer a.
-func (w *world) mayBeLost(a *actor) bool { return w.damaged.Load() || w.sawClosing(a.dial) }
+// A listener does not wait for a trunk that has disconnected before its first message.
+func (w *world) mayBeLost(a *actor) bool {
+	return w.damaged.Load() || w.sawClosing(a.dial) || w.disturbed.Load() && a.StreamID() == 1 && a.hasFailed()
+}
+
+func (a *actor) hasFailed() bool {
+	state, _ := a.PeerState()
+	return state == PeerFailed
+}
 
 // restartListener closes the listener, and lets another take its port.
 func (w *world) restartListener() {

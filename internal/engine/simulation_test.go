@@ -81,8 +81,12 @@ type world struct {
 	// mu guards the world and its actors. It is let go only around calls that block.
 	mu sync.Mutex
 
-	faulty  bool        // faults may be injected
-	damaged atomic.Bool // one has been
+	// Faults are injected into a world that is faulty or has outages. Only in the first may
+	// they end connections, since recovery is off there.
+	faulty, outages bool
+	damaged         atomic.Bool // connections may have ended
+	disturbed       atomic.Bool // there has been an outage
+	calm            atomic.Bool // no more calls fail
 }
 
 func (w *world) aside(f func()) {
@@ -113,10 +117,14 @@ func simulate(t *testing.T, seed uint64, cover coverage) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.faulty, w.separate = w.rng.IntN(4) == 0, w.rng.IntN(2) == 0
+	w.outages = !w.faulty && w.rng.IntN(2) == 0
 	w.makeNetwork()
-	remoteMemory := w.rng.IntN(10) == 0
+	remoteMemory := w.rng.IntN(8) == 0
 	for side := range w.engines {
 		w.engines[side], w.configs[side] = w.newEngine(side), w.config(remoteMemory)
+	}
+	if w.faulty {
+		w.configs[w.rng.IntN(2)].OutageTimeout = -1
 	}
 	w.backlog = pick(w.rng, 1, 2, 100)
 	w.listen(0)
@@ -134,7 +142,7 @@ func simulate(t *testing.T, seed uint64, cover coverage) {
 		w.act(mostSize, endsEarly)
 		w.checkBetweenCalls()
 	}
-	if w.faulty && len(w.actors) > 0 && w.rng.IntN(2) == 0 {
+	if (w.faulty || w.outages) && len(w.actors) > 0 && w.rng.IntN(2) == 0 {
 		w.closeIntoAFault(pick(w.rng, w.actors...))
 	}
 	w.finish()
@@ -144,8 +152,13 @@ func simulate(t *testing.T, seed uint64, cover coverage) {
 
 func (w *world) makeNetwork() {
 	faults, scarcity := rand.New(rand.NewPCG(w.seed, 1)), pick(w.rng, 0, 0, 3, 9)
+	var retries time.Duration
+	if w.outages {
+		retries = deviceRetries
+	}
 	w.net = sim.New(sim.Config{
-		Mode: sim.Manual, MaxInline: pick(w.rng, 0, 24, 80, 512), ReadDepth: pick(w.rng, 1, 2, 16),
+		Retries: retries,
+		Mode:    sim.Manual, MaxInline: pick(w.rng, 0, 24, 80, 512), ReadDepth: pick(w.rng, 1, 2, 16),
 		SeparateQueues: w.separate, ReadsNeedRemoteWrite: w.seed%2 == 0, ProbeTargets: w.seed%3 == 0,
 		EarlyInterrupt: func() bool { return faults.IntN(8) == 0 },
 		Fault: func(call sim.Call) error {
@@ -154,6 +167,9 @@ func (w *world) makeNetwork() {
 			}
 			if call != sim.CallTryGet && w.faulty && faults.IntN(200) == 0 {
 				w.damaged.Store(true)
+				return errInjected
+			}
+			if call < sim.CallTryGet && w.disturbed.Load() && !w.calm.Load() && faults.IntN(100) == 0 {
 				return errInjected
 			}
 			return nil
@@ -176,7 +192,7 @@ func (w *world) config(remoteMemory bool) Config {
 const spinStep = 20 * time.Microsecond
 
 func (w *world) newEngine(side int) *Engine {
-	e, maxTrunks := NewEngine(w.net), pick(w.rng, 1, 1, 2)
+	e, maxTrunks := NewEngine(w.net, nil), pick(w.rng, 1, 1, 2)
 	w.freezerOf(side).control(e)
 	e.maxTrunks = func() int { return maxTrunks }
 	e.yield = func() {

@@ -20,6 +20,8 @@ type Stats struct {
 	Trunk                      uint64
 	Stream                     uint32
 	TrunkStreams               int
+	Path                       string
+	LinkLosses, Moves, Returns uint64
 }
 
 // Stats returns the counts so far.
@@ -27,12 +29,17 @@ func (c *Conn) Stats() Stats {
 	r := c.runner
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, posted, polled := c.stream.Stats(), r.link.Stats(), r.member.Stats()
+	s, posted, polled := c.stream.Stats(), r.link.Stats(), r.callers.Stats()
+	var outages outageCounts
+	if r.recovery != nil {
+		outages = r.recovery.counts
+	}
 	return Stats{
 		BytesRead: s.BytesRead, BytesWritten: s.BytesWritten, FramesReceived: s.FramesReceived, FramesSent: s.FramesSent,
 		BytesSpilled: s.BytesSpilled, BytesInPlace: s.BytesInPlace, Stalls: c.stalls, Parks: c.parks,
 		DeviceCalls: posted.Posts + polled.Polls, Doorbells: posted.Doorbells, Completions: r.completions, Arms: polled.Arms,
 		RingBytes: r.link.RingBytes(), Trunk: r.id, Stream: c.stream.ID(), TrunkStreams: r.trunk.Len(),
+		Path: r.path(), LinkLosses: outages.losses, Moves: outages.moves, Returns: outages.returns,
 	}
 }
 
@@ -42,6 +49,7 @@ type Metrics struct {
 	Dialed, Accepted, Refused    uint64
 	Resets, Violations, Failures uint64
 	Unconfirmed, Stalls          uint64
+	LinkLosses, Moves, Returns   uint64
 }
 
 var metrics struct {
@@ -49,6 +57,7 @@ var metrics struct {
 	dialed, accepted, refused    atomic.Uint64
 	resets, violations, failures atomic.Uint64
 	unconfirmed, stalls          atomic.Uint64
+	losses, moves, returns       atomic.Uint64
 }
 
 // ReadMetrics returns the counts so far.
@@ -59,6 +68,7 @@ func ReadMetrics() Metrics {
 		Dialed: m.dialed.Load(), Accepted: m.accepted.Load(), Refused: m.refused.Load(),
 		Resets: m.resets.Load(), Violations: m.violations.Load(), Failures: m.failures.Load(),
 		Unconfirmed: m.unconfirmed.Load(), Stalls: m.stalls.Load(),
+		LinkLosses: m.losses.Load(), Moves: m.moves.Load(), Returns: m.returns.Load(),
 	}
 }
 
@@ -110,14 +120,14 @@ func (r *runner) status() (t TrunkStatus, inUse bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t = TrunkStatus{
-		ID: r.id, Scope: r.engine.scope, Device: r.info.Device, Dialer: r.listener == nil, Shared: r.trunk.IsShared(),
+		ID: r.id, Scope: r.engine.scope, Device: r.ep.info.Device, Dialer: r.listener == nil, Shared: r.trunk.IsShared(),
 		Local: r.info.Local, Remote: r.info.Remote,
 	}
 	for id, s := range r.trunk.Streams() {
 		local, remote := connOf(s).addrs()
 		t.Streams = append(t.Streams, StreamStatus{id, stateOf(s), local, remote, s.Unread()})
 	}
-	return t, r.phase > handshaking && r.phase < finished
+	return t, r.ep.phase > handshaking && !r.life.ended
 }
 
 func stateOf(s *trunk.Stream) string {

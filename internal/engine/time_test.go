@@ -22,7 +22,7 @@ import (
 func TestKeepAliveFindsASilentPeer(t *testing.T) {
 	for _, written := range []int{0, 64 << 20} {
 		core, logs := observer.New(zap.DebugLevel)
-		inRig(t, sim.Config{}, Config{KeepAlive: 2 * time.Second, Logger: zap.New(core)}, func(r *rig) {
+		inRig(t, sim.Config{}, Config{KeepAlive: 2 * time.Second, OutageTimeout: -1, Logger: zap.New(core)}, func(r *rig) {
 			a, _ := r.pair()
 			go func() { _, _ = a.Write(make([]byte, written)) }()
 			time.Sleep(time.Minute)
@@ -44,7 +44,7 @@ func TestKeepAliveFindsASilentPeer(t *testing.T) {
 }
 
 func TestKeepAliveCountsFromTheLastMessage(t *testing.T) {
-	inRig(t, sim.Config{}, Config{KeepAlive: 16 * time.Second}, func(r *rig) {
+	inRig(t, sim.Config{}, Config{KeepAlive: 16 * time.Second, OutageTimeout: -1}, func(r *rig) {
 		a, b := r.pair()
 		time.Sleep(time.Second)
 		r.write(b, source[:1])

@@ -103,9 +103,9 @@ func (tp *trespass) reach(op fabric.Op, w wire.Grant) (buf []byte, survived bool
 	r := c.runner
 	r.mu.Lock()
 	defer r.unlock()
-	reg, err := r.ep.Register(mem.Bytes(), fabric.RemoteWrite)
+	reg, err := r.ep.raw.Register(mem.Bytes(), fabric.RemoteWrite)
 	tp.must(err)
-	r.life.users++ // the endpoint must outlast reg
+	r.ep.users++ // the endpoint must outlast reg
 
 	// The operation takes the place of one probe, and another follows it.
 	r.link.Probe()
@@ -114,14 +114,14 @@ func (tp *trespass) reach(op fabric.Op, w wire.Grant) (buf []byte, survived bool
 	s := &sends[len(sends)-1]
 	*s = fabric.Send{ID: s.ID, Op: op, Buf: mem.Bytes(), Key: reg.Key, Signaled: true, RemoteKey: w.Key, Addr: w.Addr, Operand: 1}
 	r.link.Probe()
-	for probing := true; probing && r.phase < finished; _, probing = r.link.Probing() {
+	for probing := true; probing && !r.life.ended; _, probing = r.link.Probing() {
 		r.flush()
-		r.unlocked(func() { time.Sleep(time.Millisecond) })
+		r.ep.unlocked(func() { time.Sleep(time.Millisecond) })
 	}
 	tp.must(reg.Close())
-	r.life.users--
-	r.life.usersLeft.Wake()
-	return mem.Bytes(), r.phase < finished
+	r.ep.users--
+	r.ep.usersLeft.Wake()
+	return mem.Bytes(), !r.life.ended
 }
 
 func TestTrespassReachesNothing(t *testing.T) {
@@ -163,7 +163,7 @@ func TestTrespassReachesNothing(t *testing.T) {
 	ops := map[fabric.Op]fabric.Access{
 		fabric.OpRead: fabric.RemoteRead, fabric.OpWrite: fabric.RemoteWrite, fabric.OpFetchAdd: fabric.RemoteAtomic,
 	}
-	transport, host := iwarp.Transport, "127.0.0.1"
+	transport, host := fabric.Transport(iwarp.Transport), "127.0.0.1"
 	if addr := os.Getenv("RDMANET_TEST_ADDR"); addr != "" {
 		transport, host = hca.Transport, addr
 	}
@@ -173,7 +173,7 @@ func TestTrespassReachesNothing(t *testing.T) {
 				// Should a device drop a request in silence, a probe ends the wait.
 				cfg := Config{RemoteMemory: true, KeepAlive: 10 * time.Second}
 				spy := &spy{Transport: transport}
-				tp := &trespass{spy: spy, rig: &rig{t: t, engine: NewEngine(spy), host: netip.MustParseAddr(host), cfg: cfg}}
+				tp := &trespass{spy: spy, rig: &rig{t: t, engine: NewEngine(spy, nil), host: netip.MustParseAddr(host), cfg: cfg}}
 				tp.listen(cfg)
 				if tp.attacker, tp.owner = tp.pair(); op == fabric.OpFetchAdd && !tp.owner.runner.info.Atomics {
 					continue

@@ -96,7 +96,7 @@ func (c *Conn) pause(k *call, spins *poller.Backoff) error {
 			return err
 		}
 	}
-	slept := c.runner.member.WaitFlushed(context.Background(), &k.who.ready, spins)
+	slept := c.runner.callers.WaitFlushed(context.Background(), &k.who.ready, spins)
 	if slept {
 		c.parks++
 	}
@@ -110,7 +110,7 @@ func (c *Conn) checkTimeout(k *call) (mayWait bool, err error) {
 		return false, ErrNotReady
 	case k.timeout == 0: // what the call lacks may be in the completion queue
 		k.polled = true
-		c.runner.member.Poll()
+		c.runner.callers.Poll()
 		return false, nil
 	}
 	now, who := time.Now(), k.who

@@ -93,7 +93,7 @@ func (c *Conn) writeErr(k *writeCall) error {
 func (c *Conn) write(k *writeCall, p []byte) (n int, err error) {
 	r, s := c.runner, &c.stream
 	if !r.link.CanSend() { // a free place or a slot may be lying in the completion queue
-		r.member.Poll()
+		r.callers.Poll()
 	}
 	if len(p) <= s.ShortLimit() {
 		r.posted(s.WriteShort(p))
@@ -118,7 +118,7 @@ func (c *Conn) send(k *writeCall, w trunk.Write) (left trunk.Write, err error) {
 	r, s := c.runner, &c.stream
 	s.BeginWrite(w)
 	r.flush()
-	for s.Unwritten() > 0 && err == nil {
+	for s.Unwritten() > 0 && err == nil && !s.WriteIsStale() {
 		err = c.writeErr(k)
 		dst, src := s.Turn()
 		switch {
@@ -129,7 +129,7 @@ func (c *Conn) send(k *writeCall, w trunk.Write) (left trunk.Write, err error) {
 			r.mu.Lock()
 			s.EndTurn(len(src))
 			r.flush()
-			r.member.Poll() // to get back the slot before it, which is still in the cache
+			r.callers.Poll() // to get back the slot before it, which is still in the cache
 		default:
 			c.noteStall(k)
 			err = c.pause(&k.call, &r.writeSpins)

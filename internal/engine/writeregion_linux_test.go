@@ -81,7 +81,7 @@ func TestInterruptedWriteRegionWaitsForASlowLink(t *testing.T) {
 func TestInterruptedWriteRegionEndsADeadConnection(t *testing.T) {
 	for name, in := range interruptions {
 		t.Run(name, func(t *testing.T) {
-			inRig(t, sim.Config{}, Config{}, func(r *rig) {
+			inRig(t, sim.Config{}, withoutRecovery, func(r *rig) {
 				c, _ := r.pair()
 				region := r.foreignRegion(1000)
 				wrapEndpoint(c, func(ep fabric.Endpoint) slowStopEndpoint { return slowStopEndpoint{ep} }) // the flush is enough
@@ -129,7 +129,7 @@ func TestWriteRegionLeavesSmallSlotsForOthers(t *testing.T) {
 }
 
 func TestForeignRegionWaitsForADeviceThatDoesNotFlush(t *testing.T) {
-	inRig(t, sim.Config{}, Config{KeepAlive: -1}, func(r *rig) {
+	inRig(t, sim.Config{}, Config{KeepAlive: -1, OutageTimeout: -1}, func(r *rig) {
 		c, peer := r.pair()
 		region := r.foreignRegion(1000)
 		wrapEndpoint(c, func(ep fabric.Endpoint) slowStopEndpoint { return slowStopEndpoint{ep} })
@@ -143,7 +143,7 @@ func TestForeignRegionWaitsForADeviceThatDoesNotFlush(t *testing.T) {
 			written <- err
 		}()
 		time.Sleep(time.Millisecond)
-		r.net.Break(rand.New(rand.NewPCG(0, 0)), errInjected, true)
+		r.net.Break(rand.New(rand.NewPCG(0, 0)), errInjected, sim.Removed)
 		time.Sleep(2 * drainGrace)
 		r.takes(time.Minute-drainGrace, time.Minute, func() { r.must(region.Close()) })
 		r.want(<-written, errInjected)

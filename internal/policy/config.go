@@ -22,6 +22,7 @@ type Config struct {
 	AckTimeout     time.Duration
 	Device         string
 	DisableSharing bool
+	OutageTimeout  time.Duration
 }
 
 // environment returns the Config that RDMANET describes. Only tests replace it.
@@ -30,7 +31,7 @@ var environment = sync.OnceValues(func() (Config, error) { return configOf(setti
 func configOf(s settings.Settings, err error) (Config, error) {
 	return Config{
 		Logger: s.Logger(), KeepAlive: s.KeepAlive, Spin: s.Spin, TOS: s.TOS, AckTimeout: s.AckTimeout,
-		Device: s.Device, DisableSharing: s.DisableSharing,
+		Device: s.Device, DisableSharing: s.DisableSharing, OutageTimeout: s.OutageTimeout,
 	}, err
 }
 
@@ -42,6 +43,7 @@ func (cfg *Config) applyEnvironment() error {
 	cfg.Spin = cmp.Or(cfg.Spin, env.Spin)
 	cfg.TOS = cmp.Or(cfg.TOS, env.TOS)
 	cfg.AckTimeout = cmp.Or(cfg.AckTimeout, env.AckTimeout)
+	cfg.OutageTimeout = cmp.Or(cfg.OutageTimeout, env.OutageTimeout)
 	cfg.Device = cmp.Or(cfg.Device, env.Device)
 	cfg.DisableSharing = cfg.DisableSharing || env.DisableSharing
 	return err
@@ -54,7 +56,7 @@ func (cfg *Config) engineConfig() (engine.Config, error) {
 	}
 	return engine.Config{
 		Logger: cfg.Logger, KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, RemoteMemory: cfg.RemoteMemory,
-		TOS: cfg.TOS, AckTimeout: cfg.AckTimeout, DisableSharing: cfg.DisableSharing,
+		TOS: cfg.TOS, AckTimeout: cfg.AckTimeout, DisableSharing: cfg.DisableSharing, OutageTimeout: cfg.OutageTimeout,
 	}, nil
 }
 

@@ -30,8 +30,8 @@ const (
 
 // The families that use RDMA devices share the limits of one engine.
 var (
-	deviceEngine = engine.NewEngine(hca.Transport)
-	softEngine   = engine.NewEngine(iwarp.Transport)
+	deviceEngine = engine.NewEngine(hca.Transport, iwarp.Transport)
+	softEngine   = engine.NewEngine(iwarp.Transport, nil)
 )
 
 // engines serve the families that are not package net's. Each has its family's name as

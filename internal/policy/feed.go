@@ -77,7 +77,7 @@ func (l *Listener) claimTo(a Accepted) *engine.Claim {
 func (l *Listener) check(claim *engine.Claim, a Accepted) {
 	wasProof := claim.Check(l.ctx, a.Conn.(proof.Socket))
 	if wasProof {
-		Conn{Socket: a.Conn}.Reset()
+		_ = a.Conn.Close() // only a second call fails
 	} else {
 		l.queue(a)
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/iwarp"
 )
 
 // This file is for the conformance suite, which is in package rdmanet. Nothing else calls it.
@@ -15,7 +16,7 @@ import (
 func SetTransport(network string, t fabric.Transport) (restore func()) {
 	old, oldHasCard := engines[family(network)], hasCard
 	hasCard = func() bool { return true }
-	engines[family(network)] = engine.NewEngine(t)
+	engines[family(network)] = engine.NewEngine(t, iwarp.Transport)
 	forgetFailures()
 	return func() {
 		engines[family(network)], hasCard = old, oldHasCard

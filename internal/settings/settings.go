@@ -31,6 +31,7 @@ type Settings struct {
 	AckTimeout     time.Duration
 	Device         string
 	DisableSharing bool // share=off
+	OutageTimeout  time.Duration
 
 	Log zapcore.LevelEnabler // nil is silent
 }
@@ -45,6 +46,7 @@ var setters = map[string]func(s *Settings, value string) error{
 	"acktimeout": func(s *Settings, v string) error { return assign(&s.AckTimeout, parseAckTimeout, v) },
 	"device":     (*Settings).setDevice,
 	"share":      func(s *Settings, v string) error { return assign(&s.DisableSharing, parseIsOff, v) },
+	"outage":     func(s *Settings, v string) error { return assign(&s.OutageTimeout, parseDurationOrOff, v) },
 	"log":        func(s *Settings, v string) error { return assign(&s.Log, parseLevel, v) },
 }
 

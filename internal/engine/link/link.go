@@ -81,9 +81,16 @@ type Link struct {
 	ring   ring
 	prober prober
 
-	received  uint64 // messages
-	confirmed uint64 // of those sent, how many are known to be in the peer's memory
-	stats     Stats
+	received uint64 // messages
+	ackOwed  bool   // the peer has asked to hear of one
+
+	// These are numbers of messages that were sent. The link's own start behind first.
+	first        uint64
+	confirmed    uint64 // the last that is known to be in the peer's memory
+	acknowledged uint64 // the last that the peer's process has taken in
+
+	history history
+	stats   Stats
 }
 
 // Stats counts a link's calls to its device.
@@ -161,15 +168,20 @@ func (l *Link) Receive(n int, now time.Duration) (frames []byte, err error) {
 	}
 	l.received++
 	l.prober.nudgeAt = 0
-	if len(frames) == 0 && h.Slots == 0 && h.Flags&wire.Recall == 0 && !recalled {
+	sent := l.queue.sent - l.first
+	unacknowledged := uint64(uint32(sent) - h.Received)
+	switch {
+	case unacknowledged > sent:
+		return nil, fmt.Errorf("claim to have received %d of %d messages", h.Received, sent)
+	case unacknowledged > wire.MaxSlots && l.history.on:
+		return nil, fmt.Errorf("slots are granted again, and %d messages in them not acknowledged", unacknowledged)
+	case l.queue.sent-unacknowledged > l.acknowledged:
+		l.acknowledge(l.queue.sent - unacknowledged)
+	case len(frames) == 0 && h.Slots == 0 && h.Flags&wire.Recall == 0 && !recalled:
 		return nil, errors.New("empty message that says nothing")
 	}
-	unacknowledged := uint64(uint32(l.queue.sent) - h.Received)
-	if unacknowledged > l.queue.sent {
-		return nil, fmt.Errorf("claim to have received %d of %d messages", h.Received, l.queue.sent)
-	}
-	l.confirm(l.queue.sent - unacknowledged)
 	if len(frames) > 0 {
+		l.ackOwed = l.ackOwed || h.Flags&wire.Ask != 0
 		l.noteTraffic(n, h.Flags&wire.Starved != 0, now)
 	}
 	if h.Slots == 0 && h.Flags&wire.Recall == 0 {
@@ -178,20 +190,28 @@ func (l *Link) Receive(n int, now time.Duration) (frames []byte, err error) {
 	return frames, l.credit.update(&h)
 }
 
+func (l *Link) acknowledge(upTo uint64) {
+	l.acknowledged = upTo
+	l.confirm(upTo)
+	if l.history.on {
+		l.forget(upTo)
+	}
+}
+
 // Heard reports whether any message has arrived.
 func (l *Link) Heard() bool { return l.received > 0 }
 
-// Sent returns how many messages have been sent, which is also the number of the last.
+// Sent returns the number of the last message that has been sent.
 func (l *Link) Sent() uint64 { return l.queue.sent }
 
-// Confirmed returns how many of those are known to be in the peer's memory.
+// Confirmed returns that of the last that is known to be in the peer's memory.
 func (l *Link) Confirmed() uint64 { return l.confirmed }
 
 func (l *Link) confirm(messages uint64) { l.confirmed = max(l.confirmed, messages) }
 
 // HasOwnWork reports whether AddOwnWork might add anything.
 func (l *Link) HasOwnWork() bool {
-	return l.ring.grantDue() || l.ring.recallOwed || l.credit.recalled > 0 || l.prober.wanted
+	return l.ring.grantDue() || l.ring.recallOwed || l.credit.recalled > 0 || l.ackOwed || l.prober.wanted
 }
 
 // AddOwnWork adds to the batch what the link needs for itself: messages without frames,
@@ -199,8 +219,8 @@ func (l *Link) HasOwnWork() bool {
 func (l *Link) AddOwnWork(otherReads int, now func() time.Duration) {
 	for l.up && l.credit.free() > 0 && l.hasSendSlot() {
 		granting := l.ring.grantDue() && l.refill()
-		recalling := (l.ring.recallOwed || l.credit.recalled > 0) && l.credit.hasSpare()
-		if !granting && !recalling {
+		owing := (l.ring.recallOwed || l.credit.recalled > 0 || l.ackOwed) && l.credit.hasSpare()
+		if !granting && !owing {
 			break
 		}
 		slot := l.queue.small.take()
@@ -213,6 +233,10 @@ func (l *Link) AddOwnWork(otherReads int, now func() time.Duration) {
 
 // Release gives back all memory but the slots on loan, once the device has stopped.
 func (l *Link) Release() {
+	if l.history.on {
+		l.forget(l.queue.sent)
+	}
+	l.history = history{}
 	l.releaseQueue()
 	l.releaseRing()
 	rings, _ := l.ep.Pools()

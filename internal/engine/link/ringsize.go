@@ -123,7 +123,7 @@ func (l *Link) LargeRingBytes() int {
 
 // PeriodEnd is when EndPeriod is due, or zero if the link has nothing to give back.
 func (l *Link) PeriodEnd() time.Duration {
-	if l.ring.size.shape == narrow && !l.hasCutBlocks() {
+	if l.ring.size.shape == narrow && !l.hasCutBlocks() && l.history.slots == 0 && !l.history.grown {
 		return 0
 	}
 	return l.ring.size.periodEnd + 1 // which is not zero before the first period either
@@ -134,6 +134,7 @@ func (l *Link) EndPeriod(now time.Duration) {
 	r, z := &l.ring, &l.ring.size
 	z.periodEnd = now + Period
 	l.queue.shortages = 0
+	l.trimHistory()
 	l.queue.small.shrinkIfUnneeded(l.large.pool)
 	if z.shape != wide {
 		r.small.shrink(l.large.pool)

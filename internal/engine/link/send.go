@@ -57,12 +57,17 @@ type sendFlags uint8
 const (
 	signalled sendFlags = 1 << iota
 	bulk
+	asking // for an acknowledgement
 )
 
 // A Tail is registered memory of the application's that is the body of a message's frame.
 type Tail struct {
-	Bytes []byte
-	Key   uint32
+	Bytes  []byte
+	Key    uint32
+	Stream uint32
+
+	DeviceOnly bool // the CPU cannot read it, so it cannot be sent again
+	Last       bool // of a write, whose caller waits until the link is done with it
 }
 
 func (l *Link) queueHasPlace() bool {
@@ -107,7 +112,7 @@ func (l *Link) MaxBulkBody() int { return min(l.credit.nextSize, LargeSlot) - he
 // Begin starts a short message for about size bytes of frames. The caller appends frames
 // to the result, within its capacity, and then calls Send at once.
 func (l *Link) Begin(size int) (slot *Slot, message []byte) {
-	if size > SmallSlot && l.PeerIsLarge() {
+	if size > SmallSlot && l.PeerIsLarge() && l.history.long.Len() < maxKeptLong {
 		slot = l.large.take()
 	}
 	if slot == nil {
@@ -145,7 +150,7 @@ func (l *Link) SendsProveArrival() bool { return l.info.SendsProveArrival() }
 
 // CanSendBulk reports whether Reserve or SendInPlace may be called.
 func (l *Link) CanSendBulk() bool {
-	return l.up && l.HasCredit(true) && l.queueHasPlace() && l.queue.bulk < maxBulk
+	return l.up && l.HasCredit(true) && l.queueHasPlace() && l.queue.bulk < maxBulk && l.history.long.Len() < maxKeptLong
 }
 
 // HasBulkInFlight reports whether a bulk message is reserved or has yet to complete.
@@ -175,10 +180,13 @@ func (l *Link) SendBulk(slot *Slot, stream uint32, n int) {
 //
 // It is signalled. That shows progress, and siw would lend the pages of an unsignalled
 // one to TCP, which may read them after a later send has completed.
-func (l *Link) SendInPlace(tail Tail, stream uint32) {
-	q := &l.queue
+func (l *Link) SendInPlace(tail Tail) {
+	q, flags := &l.queue, bulk|signalled
+	if tail.Last && l.history.on && !tail.DeviceOnly {
+		flags |= asking
+	}
 	headers := q.headers.buf[(q.sent+1)%fabric.SendDepth*headersSize:][:wire.HeaderSize]
-	l.send(nil, wire.AppendFrameHeader(headers, wire.Data, stream, len(tail.Bytes)), &tail, bulk|signalled)
+	l.send(nil, wire.AppendFrameHeader(headers, wire.Data, tail.Stream, len(tail.Bytes)), &tail, flags)
 }
 
 // send fills in the header of message, which lies in slot or among the headers, and adds
@@ -186,8 +194,11 @@ func (l *Link) SendInPlace(tail Tail, stream uint32) {
 func (l *Link) send(slot *Slot, message []byte, tail *Tail, flags sendFlags) {
 	q := &l.queue
 	l.credit.use()
-	l.putHeader(message)
+	l.putHeader(message, flags&asking != 0 || l.history.long.Len() >= askAfterLong)
 	q.sent++
+	if l.history.on {
+		l.keep(slot, message, tail)
+	}
 	l.batch.Sends = append(l.batch.Sends, fabric.Send{})
 	s := &l.batch.Sends[len(l.batch.Sends)-1] // filled in place, which is twice as fast
 	s.ID, s.Buf = l.tag|uint64(KindMessage)|q.sent&numberMask, message
@@ -223,12 +234,16 @@ func (l *Link) send(slot *Slot, message []byte, tail *Tail, flags sendFlags) {
 }
 
 // putHeader tells the peer all that the link has to say.
-func (l *Link) putHeader(message []byte) {
+func (l *Link) putHeader(message []byte, ask bool) {
 	h := wire.Header{Received: uint32(l.received)}
+	l.ackOwed = false
 	if len(message) > wire.HeaderSize {
 		l.credit.recallsAllowed++
 		if l.credit.starved {
 			h.Flags, l.credit.starved = wire.Starved, false
+		}
+		if ask {
+			h.Flags |= wire.Ask
 		}
 	}
 	r := &l.ring
@@ -284,7 +299,7 @@ func (l *Link) retire(upTo uint64) {
 	}
 }
 
-// Retired returns how many messages the device has finished sending.
+// Retired returns the number of the last message that the device has finished sending.
 func (l *Link) Retired() uint64 { return l.queue.retired }
 
 // AllQueued returns how many bytes the device has yet to send in all.
@@ -294,7 +309,7 @@ func (l *Link) AllQueued() int { return int(l.queue.sentBytes - l.queue.retiredB
 // with that number. At zero it no longer reads that message.
 func (l *Link) Queued(message uint64) int {
 	q := &l.queue
-	if message <= max(q.retired, q.flushed) || l.Released() {
+	if message <= max(q.retired, q.flushed) || message > q.sent || l.Released() {
 		return 0
 	}
 	return int(q.inFlight[message%fabric.SendDepth].end - q.retiredBytes)

@@ -10,7 +10,11 @@ type Slot struct {
 	buf    []byte
 	key    uint32
 	origin origin
-	block  []byte // of a large slot: the pool's, which ends with buf
+
+	// These are for a large slot.
+	block []byte      // the pool's, which ends with buf
+	home  *largeSlots // that it goes back to
+	users int         // the device, the history or a borrower
 }
 
 // An origin says where a slot's memory comes from.
@@ -122,16 +126,20 @@ func (p *largeSlots) take() *Slot {
 		return nil
 	}
 	if len(p.spare) == 0 {
-		p.spare = append(p.spare, &Slot{origin: wholeBlock})
+		p.spare = append(p.spare, &Slot{origin: wholeBlock, home: p})
 	}
 	s := p.spare.pop()
 	// The body then starts on a cache line, which makes copying it faster.
-	s.block, s.buf, s.key = block, block[len(block)-LargeSlot:], key
+	s.block, s.buf, s.key, s.users = block, block[len(block)-LargeSlot:], key, 1
 	p.out++
 	return s
 }
 
+// put ends one use of s.
 func (p *largeSlots) put(s *Slot) {
+	if s.users--; s.users > 0 {
+		return
+	}
 	p.pool.Put(s.block)
 	s.block, s.buf = nil, nil
 	p.spare = append(p.spare, s)
@@ -148,7 +156,7 @@ func (l *Link) free(s *Slot, small *smallSlots) {
 }
 
 // Lend returns a large slot for the caller to fill, or nil. The caller passes it to
-// SendBulk or to TakeBack.
+// SendBulk, or returns it.
 func (l *Link) Lend() *Slot {
 	if !l.up {
 		return nil
@@ -156,9 +164,12 @@ func (l *Link) Lend() *Slot {
 	return l.large.take()
 }
 
-// TakeBack ends the loan of a large slot. It may be called after Release.
-func (l *Link) TakeBack(s *Slot) { l.large.put(s) }
+// Return ends the loan of a large slot. It may be called after its link's Release.
+func (s *Slot) Return() { s.home.put(s) }
 
-// HasLoans reports, after Release, whether TakeBack has yet to be called for some slot.
+// Owns reports whether a large slot is this link's, and not an earlier one's.
+func (l *Link) Owns(s *Slot) bool { return s.home == &l.large }
+
+// HasLoans reports, after Release, whether Return has yet to be called for some slot.
 // The endpoint must stay open until it has.
 func (l *Link) HasLoans() bool { return l.large.out > 0 }

@@ -33,6 +33,9 @@ type chunk struct {
 	large  []byte  // the part of scratch that buf is in, if a shared one
 	dst    []byte  // where buf goes on completion
 	old    *uint64 // likewise
+
+	isAtomic bool
+	end      progress // of its job, behind it
 }
 
 // makeScratch registers the scratch area if need be. m.setup is held. Where
@@ -43,26 +46,26 @@ func (m *Memory) makeScratch() error {
 		return nil
 	}
 	var access fabric.Access
-	if m.conn.Info.ReadsNeedRemoteWrite {
+	if m.readsNeedWrite {
 		access = fabric.RemoteWrite
 	}
 	mem, err := pages.Map(scratchSize)
 	if err != nil {
 		return err
 	}
-	var reg fabric.Registration
-	m.conn.Host.Unlocked(func() { reg, err = m.conn.Endpoint.Register(mem, access) })
-	if err != nil {
+	if m.scratch, err = m.pin(nil, mem, access); err != nil {
 		pages.Unmap(mem)
 		return err
 	}
-	m.scratch, m.scratchReg = mem, reg
 	m.large = slices.Collect(slices.Chunk(mem[largeScratch0:], largeScratch))
 	return nil
 }
 
 // Post adds chunks to the batch until no job can go on.
 func (m *Memory) Post() {
+	if m.link != linked || m.peerLink != m.conn.Number {
+		return
+	}
 	for blocked := 0; blocked < m.jobs.Len() && len(m.free) > 0; {
 		j := m.jobs.Pop()
 		j.queued = false
@@ -83,11 +86,15 @@ func (m *Memory) step(j *Job) bool {
 		return m.confirmWrites(j)
 	}
 	op := &j.ops[j.next]
-	if op.Remote.grant.revoked {
+	kind, _, overtakes := op.describe()
+	switch w := op.Remote.grant; {
+	case w.revoked:
 		m.finish(j, errRevoked)
 		return true
+	case kind == atomics && (!m.conn.Atomics || !w.atomics):
+		m.finish(j, errAtomicsAway)
+		return true
 	}
-	kind, _, overtakes := op.describe()
 	if op.fence {
 		op.fence, j.fenced = false, j.begun
 	}
@@ -99,9 +106,9 @@ func (m *Memory) step(j *Job) bool {
 		return false
 	}
 
-	ch := chunk{job: j, isRead: kind != writes, grant: op.Remote.grant, pin: op.pin}
-	key := m.scratchReg.Key
-	small := m.scratch[int(m.free[len(m.free)-1])*smallScratch:]
+	ch := chunk{job: j, isRead: kind != writes, isAtomic: kind == atomics, grant: op.Remote.grant, pin: op.pin}
+	key := m.scratch.reg.Key
+	small := m.scratch.mem[int(m.free[len(m.free)-1])*smallScratch:]
 	switch {
 	case kind == atomics:
 		ch.buf, ch.old = small[:8], op.Old
@@ -124,15 +131,16 @@ func (m *Memory) step(j *Job) bool {
 	ch.grant.chunks++
 	// The CPU copies what goes inline, and only our own memory is sure to be there for it.
 	inline := kind == writes && len(ch.buf) <= m.conn.Info.MaxInline && (op.Region == nil || !op.Region.foreign)
-	m.launch(ch, fabric.Send{
+	send := fabric.Send{
 		Op: op.Kind, Key: key, Inline: inline,
-		RemoteKey: ch.grant.Key, Addr: ch.grant.Addr + uint64(op.Off) + uint64(j.offset),
+		RemoteKey: ch.grant.key, Addr: ch.grant.addr + uint64(op.Off) + uint64(j.offset),
 		Operand: op.Operand, Swap: op.Swap,
-	})
+	}
 	j.begun |= kind
 	if j.offset += len(ch.buf); j.offset >= len(op.Buf) {
 		j.next, j.offset = j.next+1, 0
 	}
+	m.launch(ch, send)
 	return true
 }
 
@@ -153,6 +161,7 @@ func (m *Memory) confirmWrites(j *Job) bool {
 func (m *Memory) launch(ch chunk, s fabric.Send) {
 	i := m.free[len(m.free)-1]
 	m.free = m.free[:len(m.free)-1]
+	ch.end = ch.job.progress
 	m.chunks[i] = ch
 	m.bytes += len(ch.buf)
 	if ch.isRead {
@@ -166,17 +175,35 @@ func (m *Memory) launch(ch chunk, s fabric.Send) {
 
 // Complete handles the success of the work request with the given ID.
 func (m *Memory) Complete(id uint64) {
-	i := id - m.conn.FirstID
+	i := uint8(id - m.conn.FirstID)
 	ch := m.chunks[i]
-	m.chunks[i] = chunk{}
-	m.free = append(m.free, uint8(i))
-	m.bytes -= len(ch.buf)
-	if ch.isRead {
-		m.reads--
-	}
 	copy(ch.dst, ch.buf)
 	if ch.old != nil {
 		*ch.old = binary.NativeEndian.Uint64(ch.buf)
+	}
+	m.freeChunk(i)
+	j := ch.job
+	if j == nil {
+		return
+	}
+	if ch.isRead {
+		j.proven, m.stalled = ch.end, false
+	}
+	if j.chunks--; j.chunks == 0 && !j.unconfirmed {
+		j.begun, j.fenced = 0, 0
+		if j.next == len(j.ops) {
+			m.finish(j, nil)
+		}
+	}
+}
+
+// freeChunk gives back what a chunk holds, once the device is done with it.
+func (m *Memory) freeChunk(i uint8) {
+	ch := &m.chunks[i]
+	m.free = append(m.free, i)
+	m.bytes -= len(ch.buf)
+	if ch.isRead {
+		m.reads--
 	}
 	if ch.large != nil {
 		m.large = append(m.large, ch.large)
@@ -192,12 +219,5 @@ func (m *Memory) Complete(id uint64) {
 			go p.close() //nolint:errcheck // its job has already failed, and nobody is left to tell
 		}
 	}
-	if j := ch.job; j != nil {
-		if j.chunks--; j.chunks == 0 && !j.unconfirmed {
-			j.begun, j.fenced = 0, 0
-			if j.next == len(j.ops) {
-				m.finish(j, nil)
-			}
-		}
-	}
+	*ch = chunk{}
 }

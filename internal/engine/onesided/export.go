@@ -3,6 +3,7 @@ package onesided
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -25,6 +26,7 @@ const announceTimeout = 10 * time.Second
 
 var (
 	errNoAtomics    = fmt.Errorf("%w: this connection's devices have no atomics", errors.ErrUnsupported)
+	errAtomicsAway  = fmt.Errorf("%w: an outage has moved this connection to a device that cannot serve atomics on that memory", errors.ErrUnsupported)
 	errUnknownToken = fabric.Failure(syscall.EACCES, "the token is revoked, damaged, or from another connection")
 	errRevoked      = fabric.Failure(syscall.EACCES, "the grant has been revoked")
 )
@@ -57,13 +59,18 @@ type imported struct {
 	wire.Grant
 	chunks  int // in flight
 	revoked bool
+
+	// These take the place of the Grant's, and change with the link.
+	addr    uint64
+	key     uint32
+	atomics bool
 }
 
 // A notice is a frame about an export, waiting for a slot.
 type notice struct {
 	typ    wire.Type
 	token  wire.Token
-	export *Export // for Export and Revoke
+	export *Export // for Export, Rekey and Revoke
 }
 
 // Export opens r to the peer. It returns once the peer has noted it, so that
@@ -88,8 +95,6 @@ func (m *Memory) registrationFor(r *Region, rights fabric.Access) (fabric.Access
 		return 0, fabric.Failure(syscall.EINVAL, "atomics need a region that starts at a multiple of 8")
 	case rights == fabric.RemoteRead:
 		return rights | r.forReading(), nil
-	case !m.conn.Atomics:
-		return rights &^ fabric.RemoteAtomic, nil
 	}
 	return rights, nil
 }
@@ -103,15 +108,21 @@ func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &Export{pin: p, grant: wire.Grant{Addr: p.reg.Addr, Size: int64(len(r.mem)), Key: p.reg.RemoteKey, Access: access}}
+	x := &Export{pin: p, grant: wire.Grant{Size: int64(len(r.mem)), Access: access}}
 	if len(m.exports) == wire.MaxExports {
 		return x, fabric.Failure(syscall.ENOSPC, fmt.Sprintf("a connection holds at most %d grants", wire.MaxExports))
 	}
 	_, _ = rand.Read(x.grant.Token[:]) // never fails
 	p.export, m.exports[x.grant.Token] = x, x
 	m.notices.Push(notice{wire.Export, x.grant.Token, x})
+	if m.atomics && p.registered && p.granted != p.access {
+		m.notices.Push(notice{wire.Rekey, x.grant.Token, x})
+	}
 
-	m.await(announceTimeout, func() bool { return x.noted || p.dropped || m.err != nil })
+	answered := func() bool { return x.noted || p.dropped || m.err != nil }
+	for number := m.conn.Number; !m.await(announceTimeout, answered) && (m.link != linked || m.conn.Number != number); {
+		number = m.conn.Number // the time of an outage does not count
+	}
 	switch {
 	case p.dropped:
 		return x, errRegionClosed
@@ -125,8 +136,8 @@ func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 // KeepAlive keeps owner from being collected until x is closed or the connection ends.
 func (x *Export) KeepAlive(owner any) {
 	m := x.pin.m
-	m.conn.Lock.Lock()
-	defer m.conn.Lock.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if !x.pin.dropped && m.err == nil {
 		x.owner = owner
 	}
@@ -145,7 +156,7 @@ func (x *Export) Close() error {
 // peer's, and with it the connection. One that is ending brings no Release, but
 // still has the last of its stream to deliver.
 func (x *Export) mayBeInUse() bool {
-	return x.issued && x.state != released && !x.pin.m.peerIdle
+	return x.issued && x.state != released && x.pin.registered && !x.pin.m.peerIdle
 }
 
 func (m *Memory) revoke(x *Export) {
@@ -182,7 +193,7 @@ func (m *Memory) Import(token []byte) (*Remote, error) {
 		return nil, err
 	}
 	r := &Remote{m: m, grant: w}
-	r.deadline = deadline.New(m.conn.Lock, func() {
+	r.deadline = deadline.New(m.mu, func() {
 		m.failJobs(os.ErrDeadlineExceeded, func(op *Op) bool { return op.Remote == r })
 	})
 	return r, nil
@@ -207,16 +218,25 @@ func (r *Remote) SetDeadline(t time.Time) error {
 }
 
 // NoticeDue reports whether a frame about an export waits to be sent.
-func (m *Memory) NoticeDue() bool { return m.notices.Len() > 0 && m.err == nil }
+func (m *Memory) NoticeDue() bool { return m.notices.Len() > 0 && m.err == nil && m.link == linked }
 
 // TakeNotice writes the body of that frame to the start of buf, which has room
 // for a [wire.Grant], and returns its type and length. The caller sends it.
 func (m *Memory) TakeNotice(buf []byte) (wire.Type, int) {
 	n := m.notices.Pop()
 	switch n.typ {
-	case wire.Export:
-		n.export.grant.Put(buf)
+	case wire.Export, wire.Rekey:
+		x := n.export
+		grant := x.grant
+		grant.Addr, grant.Key = x.pin.reg.Addr, x.pin.reg.RemoteKey
+		if n.typ == wire.Rekey && x.pin.granted&fabric.RemoteAtomic == 0 {
+			grant.Access = grant.Access&^fabric.RemoteAtomic | fabric.RemoteRead // which keeps it from being empty
+		}
+		grant.Put(buf)
 		return n.typ, wire.GrantSize
+	case wire.Rekeyed:
+		binary.BigEndian.PutUint32(buf, m.conn.Number)
+		return n.typ, wire.NumberSize
 	case wire.Revoke:
 		n.export.state = revokeSent
 	case wire.Release:
@@ -227,8 +247,18 @@ func (m *Memory) TakeNotice(buf []byte) (wire.Type, int) {
 
 // ReceiveNotice handles a frame about an export. An error is the peer's fault.
 func (m *Memory) ReceiveNotice(typ wire.Type, body []byte) error {
+	if typ == wire.Rekeyed {
+		m.peerLink = binary.BigEndian.Uint32(body)
+		return nil
+	}
 	token := wire.Token(body)
 	switch typ {
+	case wire.Rekey:
+		grant, err := wire.ParseGrant(body)
+		if w := m.imports[token]; w != nil && err == nil { // there is none if it has crossed the end of the stream
+			w.addr, w.key, w.atomics = grant.Addr, grant.Key, grant.Access&fabric.RemoteAtomic != 0
+		}
+		return err
 	case wire.Export:
 		w, err := wire.ParseGrant(body)
 		if err != nil {
@@ -237,7 +267,7 @@ func (m *Memory) ReceiveNotice(typ wire.Type, body []byte) error {
 		if m.imports[token] != nil || len(m.imports) == wire.MaxExports {
 			return errors.New("export is repeated, or one too many")
 		}
-		m.imports[token] = &imported{Grant: w}
+		m.imports[token] = &imported{Grant: w, addr: w.Addr, key: w.Key, atomics: true}
 		m.notices.Push(notice{typ: wire.Noted, token: token})
 	case wire.Noted:
 		x := m.exports[token]

@@ -59,7 +59,7 @@ func (op *Op) check() error {
 		size = 8
 	}
 	switch {
-	case kind == atomics && !op.Remote.m.conn.Atomics:
+	case kind == atomics && !op.Remote.m.atomics:
 		return errNoAtomics
 	case kind == reads && op.Region != nil && op.Region.readOnly:
 		return errReadOnly
@@ -83,16 +83,22 @@ type Job struct {
 
 	// From Start to the end of Wait, the connection's lock guards the whole job.
 	m           *Memory
-	next        int   // ops before this one are posted
-	offset      int   // as is this much of that one
-	chunks      int   // in flight
-	unconfirmed bool  // a write has been posted, and no read behind it
-	begun       kinds // posted since the job was last quiet
-	fenced      kinds // those of them that are behind a fence
-	queued      bool  // in Memory.jobs
+	progress             // as posted
+	proven      progress // as a read or an atomic behind it has shown to be done
+	chunks      int      // in flight
+	unconfirmed bool     // a write has been posted, and no read behind it
+	begun       kinds    // posted since the job was last quiet
+	fenced      kinds    // those of them that are behind a fence
+	queued      bool     // in Memory.jobs
 	done        bool
 	err         error
 	finished    poller.Cond
+}
+
+// A progress is a place in the operations of a job.
+type progress struct {
+	next   int // ops before this one
+	offset int // and this much of that one
 }
 
 // Add appends op, unless it is sure to fail.
@@ -141,7 +147,7 @@ func (j *Job) Wait(ctx context.Context) error {
 	m := j.m
 	m.lock()
 	for !j.done && ctx.Err() == nil {
-		m.conn.Member.Wait(ctx, &j.finished, &m.jobSpins)
+		m.callers.Wait(ctx, &j.finished, &m.jobSpins)
 	}
 	if !j.done {
 		m.finish(j, ctx.Err())
@@ -170,7 +176,7 @@ func (j *Job) Wait(ctx context.Context) error {
 func (j *Job) Reset() {
 	clear(j.ops)
 	j.ops, j.fence, j.direct = j.ops[:0], false, false
-	j.m, j.next, j.offset, j.chunks, j.unconfirmed, j.begun, j.fenced = nil, 0, 0, 0, false, 0, 0
+	j.m, j.progress, j.proven, j.chunks, j.unconfirmed, j.begun, j.fenced = nil, progress{}, progress{}, 0, false, 0, 0
 	j.done, j.err = false, nil
 }
 
@@ -179,7 +185,7 @@ func (m *Memory) pinAll(ops []Op) (err error) {
 	for i := range ops {
 		switch op := &ops[i]; {
 		case op.Region == nil:
-		case op.Kind == fabric.OpRead && m.conn.Info.ReadsNeedRemoteWrite:
+		case op.Kind == fabric.OpRead && m.readsNeedWrite:
 			// The peer learns this key and may write with it, so it covers
 			// only these bytes, and only for this operation.
 			op.pin, err = m.pin(op.Region, op.Buf, fabric.RemoteWrite)
@@ -201,7 +207,7 @@ func (m *Memory) pinLocal(use localUse) (*pin, error) {
 	if p := m.local[use]; p != nil {
 		return p, nil
 	}
-	m.conn.Host.Unlocked(m.setup.Lock)
+	m.withoutLock(m.setup.Lock)
 	defer m.setup.Unlock()
 	if p := m.local[use]; p != nil {
 		return p, nil

@@ -33,19 +33,22 @@ type Host interface {
 	// Unlocked runs f without the lock, and keeps the endpoint open meanwhile.
 	Unlocked(f func())
 
-	// Abort ends the connection at once.
+	// Abort ends the link at once.
 	Abort(err error)
+
+	// Fail ends the connection at once.
+	Fail(err error)
 
 	// ProbesInFlight is how much of the read depth the connection itself uses.
 	ProbesInFlight() int
 }
 
-// A Connection is what a Memory uses of its connection, which has a trunk to itself.
+// A Connection is what a Memory uses of one link of its connection, which has a trunk to itself.
 type Connection struct {
 	Host   Host
-	Lock   *sync.Mutex
 	Member *poller.Member
-	Info   *fabric.Info  // Lock guards it
+	Number uint32        // of the link; the first has zero
+	Info   *fabric.Info  // the connection's lock guards it
 	Batch  *fabric.Batch // likewise
 
 	Endpoint fabric.Endpoint // only for registering
@@ -56,11 +59,22 @@ type Connection struct {
 
 // A Memory is the remote memory of one connection.
 type Memory struct {
-	conn Connection
+	mu      *sync.Mutex // the connection's lock
+	callers *poller.Callers
+
+	// These are as on the first link, and never change.
+	device         string
+	atomics        bool
+	readsNeedWrite bool
 
 	// setup is held around a registration that must happen once. It is taken
 	// before the connection's lock, which guards the rest.
 	setup sync.Mutex
+
+	conn     Connection
+	link     linkState
+	stalled  bool   // see IsStalled
+	peerLink uint32 // the number of the link that the keys of imports are for
 
 	err      error       // why no more work can start
 	peerIdle bool        // the peer has no operation under way, and will start none
@@ -72,9 +86,8 @@ type Memory struct {
 	imports map[wire.Token]*imported
 	notices fifo.Queue[notice]
 
-	scratch    []byte // nil before the first Import
-	scratchReg fabric.Registration
-	large      [][]byte // free parts of scratch
+	scratch *pin     // nil before the first Import
+	large   [][]byte // free parts of scratch
 
 	// A running job is in jobs, or has a chunk in flight, or both.
 	jobs     fifo.Queue[*Job]
@@ -86,9 +99,11 @@ type Memory struct {
 }
 
 // New returns the remote memory of a connection.
-func New(conn Connection) *Memory {
+func New(mu *sync.Mutex, conn Connection) *Memory {
 	m := &Memory{
-		conn: conn, pins: map[*pin]struct{}{}, local: map[localUse]*pin{},
+		mu: mu, callers: conn.Member.Callers, conn: conn,
+		device: conn.Info.Device, atomics: conn.Atomics, readsNeedWrite: conn.Info.ReadsNeedRemoteWrite,
+		pins: map[*pin]struct{}{}, local: map[localUse]*pin{},
 		exports: map[wire.Token]*Export{}, imports: map[wire.Token]*imported{},
 	}
 	for i := range uint8(Depth) {
@@ -97,16 +112,23 @@ func New(conn Connection) *Memory {
 	return m
 }
 
-func (m *Memory) lock() { m.conn.Lock.Lock() }
+func (m *Memory) lock() { m.mu.Lock() }
 
 // unlock posts whatever has come due, and releases the lock.
 func (m *Memory) unlock() {
 	m.conn.Host.Flush()
-	m.conn.Lock.Unlock()
+	m.mu.Unlock()
+}
+
+// withoutLock runs f, which may wait. Unlike Host.Unlocked, it lets the link end meanwhile.
+func (m *Memory) withoutLock(f func()) {
+	m.mu.Unlock()
+	defer m.mu.Lock()
+	f()
 }
 
 // awaitChange waits until m.changed is woken or ctx is done.
-func (m *Memory) awaitChange(ctx context.Context) { m.conn.Member.Wait(ctx, &m.changed, nil) }
+func (m *Memory) awaitChange(ctx context.Context) { m.callers.Wait(ctx, &m.changed, nil) }
 
 // await waits until done returns true or the timeout has passed, and reports
 // whether done did. The peer is not blamed for time in which this process did not
@@ -150,22 +172,16 @@ func (m *Memory) PeerIsIdle() {
 	m.changed.Wake()
 }
 
-// Release runs once the device has stopped. It returns a function that, without
-// the lock, undoes every registration.
+// Release runs once the connection has ended, and Detach has been called for its last link. It
+// returns a function that, without the lock, gives back the rest.
 func (m *Memory) Release() func() {
-	pins := slices.Collect(maps.Keys(m.pins))
-	for _, p := range pins {
-		p.chunks = 0
-	}
-	m.changed.Wake()
+	pins, scratch := slices.Collect(maps.Keys(m.pins)), m.scratch
 	return func() {
-		// With the queue pair gone, a failure here exposes nothing.
 		for _, p := range pins {
-			_ = p.close()
+			_ = p.close() // Detach has deregistered it
 		}
-		if m.scratch != nil {
-			_ = m.scratchReg.Close()
-			pages.Unmap(m.scratch)
+		if scratch != nil {
+			pages.Unmap(scratch.mem)
 		}
 	}
 }

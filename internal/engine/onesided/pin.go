@@ -1,6 +1,7 @@
 package onesided
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"syscall"
@@ -8,19 +9,28 @@ import (
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
-// A pin is the registration of a region, or of a part of it, on one connection.
+// A pin is the registration of a region, or of a part of it, on one connection. It is
+// registered anew for each link.
 type pin struct {
 	m      *Memory
-	region *Region
+	region *Region // nil for the scratch area
+	mem    []byte
 	access fabric.Access
-	reg    fabric.Registration
-	close  func() error // deregisters, once; called without the connection's lock
+	close  func() error // ends it for good, once; called without the connection's lock
+
+	// mu is held while the pin is registered or deregistered, and guards the next two.
+	mu         sync.Mutex
+	deregister func() error // nil without a registration
+	closed     bool
 
 	// The connection's lock guards these.
-	export        *Export // nil if the pin serves local transfers
-	chunks        int     // in flight
-	dropped       bool    // no more may start
-	closeWhenIdle bool    // the last chunk to complete closes the pin
+	registered    bool // for the present link, with reg and granted
+	reg           fabric.Registration
+	granted       fabric.Access // access, less what the link cannot serve
+	export        *Export       // nil if the pin serves local transfers
+	chunks        int           // in flight
+	dropped       bool          // no more may start
+	closeWhenIdle bool          // the last chunk to complete closes the pin
 }
 
 // A localUse names the pin that serves a region's transfers in place.
@@ -29,34 +39,66 @@ type localUse struct {
 	access fabric.Access // zero or ReadOnly
 }
 
-// pin registers mem, which is part of r. It drops the lock meanwhile.
+// pin registers mem, which is part of r unless that is nil. It drops the lock meanwhile.
+// While there is no link, the registration is left to Attach.
 func (m *Memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) {
 	if m.err != nil {
 		return nil, m.err
 	}
-	p := &pin{m: m, region: r, access: access}
-	p.close = sync.OnceValue(p.deregister)
+	p := &pin{m: m, region: r, mem: mem, access: access}
+	p.close = sync.OnceValue(p.closeForGood)
+	err := r.addPin(p)
+	if err != nil {
+		return nil, err
+	}
 	m.pins[p] = struct{}{}
-	var err error
-	m.conn.Host.Unlocked(func() {
-		r.life.RLock()
-		defer r.life.RUnlock()
-		if p.reg, err = r.register(m.conn.Endpoint, mem, access); err == nil {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.pins[p] = struct{}{}
+	if m.link == linked {
+		err = m.register(p)
+	}
+	if p.dropped {
+		err = errRegionClosed
+	}
+	if err = cmp.Or(err, m.err); err != nil {
+		m.withoutLock(func() { _ = p.close() }) // nothing has used it
+		return nil, err
+	}
+	return p, nil
+}
+
+// register registers p for the present link, and drops the lock meanwhile. A failure is
+// no error if the link has been lost.
+func (m *Memory) register(p *pin) (err error) {
+	conn, access := m.conn, m.servable(p)
+	var reg fabric.Registration
+	conn.Host.Unlocked(func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if !p.closed {
+			reg, err = p.region.register(conn.Endpoint, p.mem, access)
+			p.deregister = reg.Close
+		}
+		if err != nil {
+			p.deregister = nil
 		}
 	})
 	switch {
-	case err != nil:
-		delete(m.pins, p)
-		return nil, err
-	case p.dropped:
-		return nil, errRegionClosed
-	case m.err != nil:
-		return nil, m.err // the connection's release closes p
+	case m.link == unlinked && m.err == nil:
+		return nil
+	case err == nil:
+		p.registered, p.reg, p.granted = true, reg, access
 	}
-	return p, nil
+	return err
+}
+
+// servable returns the access of p that the present link can serve. Atomics through two
+// devices are not atomic against each other, so a connection that has left its first device
+// goes without them if others have them too.
+func (m *Memory) servable(p *pin) fabric.Access {
+	hasMoved := m.conn.Info.Device != m.device
+	if p.access&fabric.RemoteAtomic != 0 && (!m.conn.Atomics || hasMoved && p.region.sharesAtomics(m)) {
+		return p.access &^ fabric.RemoteAtomic
+	}
+	return p.access
 }
 
 // withdraw takes p out of use, and returns once it may be closed.
@@ -71,7 +113,7 @@ func (p *pin) withdraw() {
 		m.changed.Wake() // Export may be waiting
 	}
 	m.await(WithdrawTimeout, func() bool { return p.chunks == 0 && (p.export == nil || !p.export.mayBeInUse()) })
-	if p.chunks > 0 {
+	if p.chunks > 0 && m.link == linked {
 		// Left running, a write could carry the memory's next contents to the peer.
 		m.conn.Host.Abort(fabric.Failure(syscall.ECONNABORTED, "a region was closed during a transfer that did not end"))
 	}
@@ -80,15 +122,24 @@ func (p *pin) withdraw() {
 	}
 }
 
-func (p *pin) deregister() error {
-	err := p.reg.Close()
-	p.region.mu.Lock()
-	delete(p.region.pins, p)
-	p.region.mu.Unlock()
+// unregister ends p's registration, if it has one. It is called without the connection's lock.
+func (p *pin) unregister(forGood bool) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.deregister != nil {
+		err = p.deregister()
+	}
+	p.deregister, p.closed = nil, p.closed || forGood
+	return err
+}
+
+func (p *pin) closeForGood() error {
+	err := p.unregister(true)
+	p.region.removePin(p)
 
 	m := p.m
-	m.lock()
-	defer m.unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	delete(m.pins, p)
 	if use := (localUse{p.region, p.access}); m.local[use] == p {
 		delete(m.local, use)

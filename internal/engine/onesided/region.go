@@ -36,7 +36,7 @@ type Region struct {
 
 	closing sync.Once
 	closed  atomic.Bool
-	life    sync.RWMutex // is read-locked during a registration
+	life    sync.RWMutex // is read-locked while a source is registered
 	loans   sync.WaitGroup
 
 	mu        sync.Mutex // guards the maps; no other lock is taken under it
@@ -109,16 +109,48 @@ func (r *Region) Err() error {
 	return nil
 }
 
-// register registers mem, which comes from Slice. r.life is read-locked.
-func (r *Region) register(ep fabric.Endpoint, mem []byte, access fabric.Access) (fabric.Registration, error) {
-	if err := r.Err(); err != nil {
-		return fabric.Registration{}, err
+// addPin has p withdrawn and closed when r is. This method and the next two take a nil
+// region for the scratch area.
+func (r *Region) addPin(p *pin) error {
+	if r == nil {
+		return nil
 	}
-	if !r.IsDMABuf() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err := r.Err()
+	if err == nil {
+		r.pins[p] = struct{}{}
+	}
+	return err
+}
+
+func (r *Region) removePin(p *pin) {
+	if r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.pins, p)
+	}
+}
+
+// register registers mem, which comes from Slice. The caller has a pin of r, or holds r.life.
+func (r *Region) register(ep fabric.Endpoint, mem []byte, access fabric.Access) (fabric.Registration, error) {
+	if r == nil || !r.IsDMABuf() {
 		return ep.Register(mem, access)
 	}
 	off := int64(cap(r.mem) - cap(mem))
 	return ep.RegisterDMABuf(fabric.DMABuf{FD: r.dmaBuf.FD, Offset: r.dmaBuf.Offset + off, Addrs: mem}, access)
+}
+
+// sharesAtomics reports whether a connection other than m's lets its peer use atomics on r.
+func (r *Region) sharesAtomics(m *Memory) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for p := range r.pins {
+		if p.m != m && p.access&fabric.RemoteAtomic != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // forReading returns what to add to the access of a registration that no device will

@@ -86,7 +86,11 @@ func (r *Region) MakeSource(ep fabric.Endpoint) (key uint32, err error) {
 
 func (r *Region) registerSource(s *source, ep fabric.Endpoint) error {
 	d := ep.Domain()
-	reg, err := r.register(ep, r.mem, fabric.ReadOnly)
+	var reg fabric.Registration
+	err := r.Err()
+	if err == nil {
+		reg, err = r.register(ep, r.mem, fabric.ReadOnly)
+	}
 	if err != nil {
 		r.forgetSource(d) // so that the next call tries again
 		return err

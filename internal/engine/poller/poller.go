@@ -64,10 +64,10 @@ type Poller struct {
 	// and is likely to do so again.
 	callerPolled atomic.Bool
 
-	// callerFound says that Member.Poll has found completions since the loop last looked.
+	// callerFound says that Callers.Poll has found completions since the loop last looked.
 	callerFound atomic.Bool
 
-	// callerYields says that a call of Member.Poll waits for Go's netpoller. Others do not
+	// callerYields says that a call of Callers.Poll waits for Go's netpoller. Others do not
 	// join it, since they have work to do.
 	callerYields atomic.Bool
 

@@ -7,16 +7,16 @@ import (
 	"sync/atomic"
 )
 
-// A Cond is something that a member's callers wait for. It is like a [sync.Cond],
-// but the queue is polled for as long as anyone waits. The member's lock guards
-// it. The zero value is ready, and may pass to another member while nobody waits.
+// A Cond is something that a trunk's callers wait for. It is like a [sync.Cond],
+// but the queue is polled for as long as anyone waits. The trunk's lock guards
+// it. The zero value is ready, and may pass to another trunk while nobody waits.
 type Cond struct {
 	sleepers sync.Cond
-	member   *Member // of the callers that sleep
-	wakes    uint32  // calls of Wake
-	sleeping int32   // callers that wait on sleepers
+	callers  *Callers // who sleep
+	wakes    uint32   // calls of Wake
+	sleeping int32    // callers that wait on sleepers
 	spinners int32
-	queued   bool // it is in its member's wakeQueue
+	queued   bool // it is in their wakeQueue
 	seated   bool // a caller sleeps in the netpollSeat
 
 	// signals counts the calls of Wake for spinners, who do not hold the lock.
@@ -36,10 +36,10 @@ func (c *Cond) wakeWaiters() {
 		c.signals.Add(1)
 	}
 	if c.sleeping > 0 && !c.queued {
-		c.member.wakes.add(c)
+		c.callers.wakes.add(c)
 	}
 	if c.seated {
-		p := c.member.poller
+		p := c.callers.poller
 		p.seat.wake(p.arming.Load())
 	}
 }
@@ -50,14 +50,14 @@ func (c *Cond) wakeWaiters() {
 //
 // b is the record of spins for this kind of wait. If it is nil, the caller does
 // not poll for itself.
-func (m *Member) Wait(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
+func (m *Callers) Wait(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
 	wakes := c.wakes
-	m.handler.Flush()
+	m.flush()
 	return c.wakes == wakes && m.WaitFlushed(ctx, c, b)
 }
 
 // WaitFlushed is Wait for a caller who knows that the handler has nothing to flush.
-func (m *Member) WaitFlushed(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
+func (m *Callers) WaitFlushed(ctx context.Context, c *Cond, b *Backoff) (slept bool) {
 	p, wakes, done := m.poller, c.wakes, ctx.Done()
 	if b != nil && (m.spin > 0 || p.waiters.Load() == 0) && m.startSpin(b) {
 		if m.spinOn(c, b, done) {
@@ -66,15 +66,21 @@ func (m *Member) WaitFlushed(ctx context.Context, c *Cond, b *Backoff) (slept bo
 	} else {
 		p.waiters.Add(1)
 	}
+	if p != m.poller { // the trunk has got another link during the spin
+		p.waiters.Add(-1)
+		m.poller.waiters.Add(1)
+	}
 	if slept = c.wakes == wakes; slept {
-		p.attend()
+		m.poller.attend()
+		m.asleep++
 		if done == nil {
 			m.sleepUntilWoken(c)
 		} else {
 			m.sleepUntilDone(ctx, c)
 		}
+		m.asleep--
 	}
-	p.waiters.Add(-1)
+	m.poller.waiters.Add(-1)
 	return slept
 }
 
@@ -83,7 +89,7 @@ func (m *Member) WaitFlushed(ctx context.Context, c *Cond, b *Backoff) (slept bo
 // message. With other waiters the background loop does better, because it lets
 // those that it wakes run at once. But a caller that has set its spin
 // always gets it.
-func (m *Member) startSpin(b *Backoff) bool {
+func (m *Callers) startSpin(b *Backoff) bool {
 	p := m.poller
 	lone := p.state.Load() < callerSpinning && p.maySpin()
 	wanted := m.spin > 0 || m.spin == 0 && lone && b.try()
@@ -95,7 +101,7 @@ func (m *Member) startSpin(b *Backoff) bool {
 
 // spinOn polls until c is woken, and reports whether it was. If not, it has added
 // the caller to the waiters.
-func (m *Member) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool) {
+func (m *Callers) spinOn(c *Cond, b *Backoff, cancel <-chan struct{}) (woken bool) {
 	p, signals := m.poller, c.signals.Load()
 	l := look{retries: spinRetries}
 	limit := cmp.Or(m.spin, b.limit())
@@ -151,7 +157,7 @@ func isClosed(ch <-chan struct{}) bool {
 
 // takeSeat reports whether the caller may sleep in the netpollSeat. It may if it is the only
 // one that waits on a queue in use, or the only one that has slept lately.
-func (m *Member) takeSeat(c *Cond) bool {
+func (m *Callers) takeSeat(c *Cond) bool {
 	p := m.poller
 	return p.seat != nil && (lastWaiter.Swap(c) == c || p.waiters.Load() == 1 && p.maySpin()) && p.seat.take(m.id)
 }
@@ -160,9 +166,9 @@ func (m *Member) takeSeat(c *Cond) bool {
 // show that only one stream is in use.
 var lastWaiter atomic.Pointer[Cond]
 
-func (m *Member) sleepUntilWoken(c *Cond) {
-	if c.member != m {
-		c.member, c.sleepers.L = m, m.mu
+func (m *Callers) sleepUntilWoken(c *Cond) {
+	if c.callers != m {
+		c.callers, c.sleepers.L = m, m.mu
 	}
 	if p := m.poller; p.state.Load() == armed && m.takeSeat(c) {
 		c.seated = true
@@ -178,9 +184,9 @@ func (m *Member) sleepUntilWoken(c *Cond) {
 	m.wakes.noteRunning()
 }
 
-func (m *Member) sleepUntilDone(ctx context.Context, c *Cond) {
+func (m *Callers) sleepUntilDone(ctx context.Context, c *Cond) {
 	// A call that comes too late must leave c alone, since c may have passed to
-	// another member by then.
+	// another trunk by then.
 	waiting := true
 	stop := context.AfterFunc(ctx, func() {
 		m.mu.Lock()

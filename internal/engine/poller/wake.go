@@ -6,12 +6,12 @@ import (
 	"github.com/rdmanet/rdmanet/internal/fifo"
 )
 
-// wakeBatch is how many of a member's callers are woken at a time. It leaves room for other
+// wakeBatch is how many of a trunk's callers are woken at a time. It leaves room for other
 // goroutines in a processor's run queue, which holds 256.
 const wakeBatch = 160
 
-// A wakeQueue wakes a member's callers in batches, in the order in which their waits ended.
-// The member's lock guards it.
+// A wakeQueue wakes a trunk's callers in batches, in the order in which their waits ended.
+// The trunk's lock guards it.
 //
 // One poll can end thousands of waits. Go would put most of those goroutines on a queue that
 // it seldom looks at, and they would starve if the others polled again. With batches, any
@@ -20,7 +20,7 @@ type wakeQueue struct {
 	woken int32             // callers that have been woken, and have yet to run
 	next  fifo.Queue[*Cond] // whose sleepers are woken after those
 
-	// These are times of Member.Now.
+	// These are times of the poller's clock.
 	heldSince time.Duration // zero unless hold is in force
 	holdAfter time.Duration // before which hold does nothing
 }

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmanet/rdmanet/internal/os/sockaddr"
 )
 
@@ -30,7 +32,7 @@ func Connect(ctx context.Context, local, remote netip.AddrPort, announce func(po
 		tried = true
 		var port uint16
 		_ = raw.Control(func(fd uintptr) { // fails only for a closed socket
-			_ = syscall.SetsockoptLinger(int(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
+			resetOnClose(fd)
 			port, err = bind(int(fd), local)
 		})
 		if err != nil {
@@ -47,6 +49,39 @@ func Connect(ctx context.Context, local, remote netip.AddrPort, announce func(po
 		return nil, op.Err // the caller's error names the addresses
 	}
 	return conn.(*net.TCPConn), nil
+}
+
+func resetOnClose(fd uintptr) {
+	_ = syscall.SetsockoptLinger(int(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1}) // every socket takes it
+}
+
+// ResetOnClose makes the Close of s reset the connection, so that it leaves nothing behind at either end.
+func ResetOnClose(s Socket) {
+	if raw, err := s.SyscallConn(); err == nil {
+		_ = raw.Control(resetOnClose) // it fails only for a closed socket
+	}
+}
+
+// Keep returns a connection that outlives s, in which Peek has found a secret. It starts behind that.
+func Keep(s Socket) (*net.TCPConn, error) {
+	raw, err := s.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	own := -1
+	controlErr := raw.Control(func(fd uintptr) {
+		if _, err = syscall.Read(int(fd), make([]byte, len(prefix)+len(Secret{}))); err == nil {
+			own, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+		}
+	})
+	if err = cmp.Or(controlErr, err); err != nil {
+		return nil, fmt.Errorf("keeping the connection of a proof: %w", err)
+	}
+	file := os.NewFile(uintptr(own), "proof")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	tcp, _ := conn.(*net.TCPConn)
+	return tcp, err
 }
 
 // bind binds a socket to addr, and returns the port that it has got.

@@ -19,6 +19,12 @@ func Connect(context.Context, netip.AddrPort, netip.AddrPort, func(port uint16) 
 // Peek fails.
 func Peek(context.Context, Socket) (Secret, error) { return Secret{}, errors.ErrUnsupported }
 
+// ResetOnClose does nothing.
+func ResetOnClose(Socket) {}
+
+// Keep fails.
+func Keep(Socket) (*net.TCPConn, error) { return nil, errors.ErrUnsupported }
+
 // EphemeralPorts returns no ports.
 func EphemeralPorts() PortRange { return PortRange{} }
 

@@ -103,7 +103,7 @@ func (s *Stream) Return(piece *Piece, n int) {
 	if s.last == nil {
 		s.last = piece
 	}
-	if piece.slot != nil && t.stage == failed {
+	if piece.slot != nil && !piece.held { // its link has gone
 		t.spill(piece)
 	}
 }
@@ -207,7 +207,7 @@ func (t *Trunk) unhold(piece *Piece) {
 func (t *Trunk) free(piece *Piece) {
 	if piece.slot != nil {
 		t.unhold(piece)
-		t.link.TakeBack(piece.slot)
+		piece.slot.Return()
 	}
 	piece.free()
 }
@@ -216,7 +216,7 @@ func (t *Trunk) spill(piece *Piece) {
 	t.unhold(piece)
 	piece.stream.stats.BytesSpilled += uint64(len(piece.bytes))
 	piece.copyToHeap(piece.bytes, 0)
-	t.link.TakeBack(piece.slot)
+	piece.slot.Return()
 	piece.slot = nil
 }
 

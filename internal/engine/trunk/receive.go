@@ -12,6 +12,8 @@ import (
 
 // This file handles what the device reports: finished work, and the peer's frames.
 
+var errNoMemory = errors.New("remote memory was not agreed on")
+
 // Complete handles a work request that has succeeded. An error is the peer's fault, and
 // is fatal to the trunk.
 func (t *Trunk) Complete(done *fabric.Completion, now time.Duration) error {
@@ -48,16 +50,14 @@ func (t *Trunk) ConfirmByTransport(now time.Duration) {
 // a Close waiting by trading grants.
 func (t *Trunk) noteConfirmed(now time.Duration) {
 	confirmed := t.link.Confirmed()
-	if confirmed == t.confirmed {
+	if confirmed == t.seen {
 		return
 	}
-	if t.confirmed < t.lastFramed {
+	if t.seen < t.lastFramed {
 		t.progressAt = now
 	}
-	t.confirmed = confirmed
-	if t.awaited.Len() > 0 {
-		t.settle()
-	}
+	t.seen = confirmed
+	t.settle()
 }
 
 // receive handles a message of n bytes.
@@ -70,6 +70,10 @@ func (t *Trunk) receive(n int, now time.Duration) error {
 			break
 		}
 		s := t.streams[f.Stream]
+		if t.flow == attached && f.Type != wire.Resume {
+			err = fmt.Errorf("frame of type %d before Resume", f.Type)
+			break
+		}
 		if s == nil || f.Type != wire.Data {
 			err = t.receiveControl(s, &f)
 			continue
@@ -90,8 +94,11 @@ func (t *Trunk) receive(n int, now time.Duration) error {
 // receiveControl handles any frame but the Data of a live stream. s is nil unless the
 // frame names one.
 func (t *Trunk) receiveControl(s *Stream, f *wire.Frame) error {
+	if f.Type != wire.Data && f.Type != wire.Resume {
+		t.in.controls++
+	}
 	switch {
-	case t.stage == byeReceived:
+	case t.peerIsDone:
 		return errors.New("frame after Bye")
 	case f.Type == wire.Open:
 		return t.receiveOpen(f.Stream)
@@ -101,8 +108,12 @@ func (t *Trunk) receiveControl(s *Stream, f *wire.Frame) error {
 		t.Retire()
 	case f.Type == wire.Bye:
 		return t.receiveBye()
+	case f.Type >= wire.Rekey && t.memory == nil:
+		return errNoMemory
+	case f.Type >= wire.Rekey:
+		return t.memory.ReceiveNotice(f.Type, f.Body)
 	case f.Type >= wire.Announce:
-		return t.cfg.ReceiveProof(*f)
+		return t.cfg.ReceiveNote(*f)
 	case s != nil:
 		s.stats.FramesReceived++
 		return s.receiveControl(f)
@@ -134,10 +145,17 @@ func (t *Trunk) receiveOpen(id uint32) error {
 
 func (t *Trunk) receiveBye() error {
 	t.Retire()
+	for _, s := range t.streams {
+		if s.told >= Close && !t.IsCaughtUp() { // which has kept its confirmation back
+			t.remove(s, Delivered)
+		}
+	}
 	if len(t.streams) > 0 {
 		return fmt.Errorf("a Bye with %d streams open", len(t.streams))
 	}
-	t.stage = byeReceived
+	if t.peerIsDone = true; t.stage == byeSent {
+		t.stage = done
+	}
 	return nil
 }
 
@@ -166,7 +184,7 @@ func (s *Stream) receiveControl(f *wire.Frame) error {
 	case f.Type == wire.Close:
 		return s.receiveEnding(Close, f.Count())
 	case t.memory == nil:
-		return errors.New("remote memory was not agreed on")
+		return errNoMemory
 	default:
 		return t.memory.ReceiveNotice(f.Type, f.Body)
 	}

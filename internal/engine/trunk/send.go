@@ -42,7 +42,10 @@ func (t *Trunk) completePosted(done []fabric.Completion) {
 // compose fills the link's batch. Frames that open, close and grant go first. Bulk has the
 // first call on the slots that it may use, and short writes have the rest.
 func (t *Trunk) compose() {
-	for t.controlDue() && t.sendShort() || t.bulk.len > 0 && t.serveBulk() || t.short.len > 0 && t.sendShort() {
+	if t.flow != flowing {
+		t.workOnBacklog()
+	}
+	for t.flow == flowing && (t.controlDue() && t.sendShort() || t.bulk.len > 0 && t.serveBulk() || t.short.len > 0 && t.sendShort()) {
 		continue
 	}
 	if t.link.HasOwnWork() {
@@ -83,7 +86,7 @@ func (t *Trunk) queueControl(s *Stream) {
 }
 
 func (t *Trunk) controlDue() bool {
-	return t.control.Len() > 0 || t.limitDue() || t.IsSendingProof() || t.stage == retired && (t.goawayDue || len(t.streams) == 0) ||
+	return t.control.Len() > 0 || t.limitDue() || t.notes.Len() > 0 || t.stage == retired && (t.goawayDue || len(t.streams) == 0) ||
 		t.memory != nil && t.memory.NoticeDue()
 }
 
@@ -109,13 +112,16 @@ func (t *Trunk) sendShort() bool {
 	slot, bytes := t.link.Begin(size)
 	m := outgoing{bytes: bytes}
 	for t.controlDue() && m.free() >= wire.MaxControlFrame {
-		t.addControl(&m)
+		before := len(m.bytes)
+		if t.addControl(&m); len(m.bytes) > before {
+			t.out.controls++
+		}
 	}
 	if t.control.Len() == 0 { // which may hold a Confirm that bytes must follow
 		t.addBytes(&m)
 	}
 	t.link.Send(slot, m.bytes, m.confirm)
-	if len(m.bytes) > wire.HeaderSize {
+	if len(m.bytes) > wire.HeaderSize && t.stage < byeSent {
 		t.lastFramed = t.link.Sent()
 	}
 	return true
@@ -134,8 +140,8 @@ func (t *Trunk) addControl(m *outgoing) {
 	case t.limitDue():
 		t.in.limit = t.in.consumed + t.maxUnread()
 		m.bytes = wire.AppendCount(m.bytes, wire.Limit, 0, t.in.limit)
-	case t.IsSendingProof():
-		f := t.proofDue.Pop()
+	case t.notes.Len() > 0:
+		f := t.notes.Pop()
 		m.bytes = wire.AppendFrame(m.bytes, f.Type, 0, f.Body)
 	case t.stage == retired && len(t.streams) == 0:
 		t.stage = byeSent
@@ -146,7 +152,11 @@ func (t *Trunk) addControl(m *outgoing) {
 	default:
 		start := len(m.bytes) + wire.FrameHeaderSize
 		kind, n := t.memory.TakeNotice(m.bytes[start:cap(m.bytes)])
-		m.bytes = wire.AppendFrameHeader(m.bytes, kind, 1, n)[:start+n]
+		stream := uint32(1)
+		if kind >= wire.Limit {
+			stream = 0
+		}
+		m.bytes = wire.AppendFrameHeader(m.bytes, kind, stream, n)[:start+n]
 	}
 }
 
@@ -231,10 +241,10 @@ func (t *Trunk) serveBulk() bool {
 		l.NoteWait(true)
 		return false
 	case w.InPlace:
-		l.SendInPlace(link.Tail{Bytes: w.Bytes[:n], Key: w.Key}, s.id)
+		l.SendInPlace(link.Tail{Bytes: w.Bytes[:n], Key: w.Key, Stream: s.id, DeviceOnly: w.DeviceOnly, Last: n == len(w.Bytes)})
 		s.advance(n, l.Sent())
 		s.stats.BytesInPlace += uint64(n)
-	case w.Filled != nil && n == len(w.Bytes) && &w.Bytes[0] == &w.Filled.Body()[0]:
+	case w.Filled != nil && l.Owns(w.Filled) && n == len(w.Bytes) && &w.Bytes[0] == &w.Filled.Body()[0]:
 		l.SendBulk(w.Filled, s.id, n)
 		w.Filled = nil
 		s.advance(n, l.Sent())

@@ -129,7 +129,7 @@ func (s *Stream) IsAnswered() bool { return s.opening > unanswered }
 func (s *Stream) IsEstablished() bool { return s.opening >= confirmDue }
 
 // BytesArrived reports whether all that was written is known to be in the peer's memory.
-func (s *Stream) BytesArrived() bool { return s.trunk.link.Confirmed() >= s.lastMessage }
+func (s *Stream) BytesArrived() bool { return s.trunk.confirmed >= s.lastMessage }
 
 // CanOpen reports whether a dialer may call Open. IDs are never used twice, so a frame
 // that comes after its stream has ended can reach no other.
@@ -242,7 +242,10 @@ func (t *Trunk) await(s *Stream, message uint64) {
 
 // settle acts on the messages that have been confirmed.
 func (t *Trunk) settle() {
-	for t.awaited.Len() > 0 && t.awaited.At(0).message <= t.link.Confirmed() {
+	if t.seen >= t.backlog.resentBy {
+		t.confirmed = t.seen
+	}
+	for t.awaited.Len() > 0 && t.awaited.At(0).message <= t.confirmed {
 		s := t.awaited.Pop().stream
 		s.awaits = 0
 		switch {

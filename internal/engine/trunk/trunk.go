@@ -1,5 +1,6 @@
-// Package trunk carries many byte streams in the messages of one link. It opens and
-// closes them, keeps each within its window, and lets them take turns.
+// Package trunk carries many byte streams in the messages of one link at a time. It opens and
+// closes them, keeps each within its window, lets them take turns, and sends again what a
+// failed link has lost.
 //
 // A [Trunk] and its [Stream]s are one state machine, which never locks or waits. Its owner
 // serialises the calls, passes in completions and timeouts, and calls Flush after anything
@@ -27,8 +28,9 @@ type Config struct {
 	// NewStream returns a stream with an Owner, for each that the peer opens.
 	NewStream func() *Stream
 
-	// ReceiveProof handles the frames from Announce to Proved. An error is the peer's fault.
-	ReceiveProof func(wire.Frame) error
+	// ReceiveNote handles the frames from Announce to Address, which are the owner's. An
+	// error is fatal to the trunk.
+	ReceiveNote func(wire.Frame) error
 }
 
 // Memory is the remote memory of a trunk that has only one stream. *onesided.Memory is one.
@@ -47,8 +49,8 @@ type stage uint8
 const (
 	open    stage = iota // the dialer may open streams
 	retired              // no more are opened, and Bye follows the last one's end
-	byeSent
-	byeReceived
+	byeSent              // by this end, which waits for the peer's Bye or disconnect
+	done                 // the peer's Bye has followed this end's
 	failed
 )
 
@@ -58,13 +60,15 @@ type Trunk struct {
 	link   *link.Link
 	memory Memory // nil without remote memory
 
-	shared    bool
-	stage     stage
-	goawayDue bool
-	proofDue  fifo.Queue[wire.Frame]
-	streams   map[uint32]*Stream // those that frames can still concern
-	lastID    uint32             // of the newest stream
-	closing   int                // of those, how many the application has closed
+	shared     bool
+	stage      stage
+	flow       flow
+	goawayDue  bool
+	peerIsDone bool                   // its Bye has come
+	notes      fifo.Queue[wire.Frame] // to send for the owner
+	streams    map[uint32]*Stream     // those that frames can still concern
+	lastID     uint32                 // of the newest stream
+	closing    int                    // of those, how many the application has closed
 
 	// What streams wait for. A stream is in at most one of the lists.
 	control   fifo.Queue[*Stream] // to send a frame other than Data
@@ -79,8 +83,10 @@ type Trunk struct {
 	in         inflow
 	held       []*Piece      // bytes that lie in slots of the ring
 	sweepAt    time.Duration // when they are next looked at
-	lastFramed uint64        // the last message that had frames
-	confirmed  uint64        // messages, as settle has last seen them
+	lastFramed uint64        // the last message that had frames, before Bye
+	seen       uint64        // the last that the link has confirmed
+	confirmed  uint64        // the last up to which all frames are known to have arrived
+	backlog    backlog
 	progressAt time.Duration
 	lastHeard  time.Duration
 
@@ -132,15 +138,15 @@ func (t *Trunk) Retire() {
 	}
 }
 
-// SendProof queues one of the frames from Announce to Proved.
-func (t *Trunk) SendProof(kind wire.Type, body []byte) {
+// SendNote queues one of the frames that are the owner's.
+func (t *Trunk) SendNote(kind wire.Type, body []byte) {
 	if t.stage < byeSent {
-		t.proofDue.Push(wire.Frame{Type: kind, Body: body})
+		t.notes.Push(wire.Frame{Type: kind, Body: body})
 	}
 }
 
-// IsSendingProof reports whether such a frame has yet to be sent.
-func (t *Trunk) IsSendingProof() bool { return t.proofDue.Len() > 0 }
+// NotesDue returns how many such frames have yet to be sent.
+func (t *Trunk) NotesDue() int { return t.notes.Len() }
 
 // IsRetired reports whether no more streams can be opened.
 func (t *Trunk) IsRetired() bool { return t.stage >= retired }
@@ -149,18 +155,21 @@ func (t *Trunk) IsRetired() bool { return t.stage >= retired }
 func (t *Trunk) IsSpent() bool { return t.IsRetired() && len(t.streams) == 0 }
 
 // PeerSaidBye reports whether a disconnect can lose nothing at either end.
-func (t *Trunk) PeerSaidBye() bool { return t.stage == byeReceived }
+func (t *Trunk) PeerSaidBye() bool { return t.peerIsDone }
+
+// IsDone reports whether it falls to this end to disconnect, since the peer has answered its Bye.
+func (t *Trunk) IsDone() bool { return t.stage == done }
 
 // Fail ends every stream, since the link is gone. Bytes that have arrived stay readable.
 func (t *Trunk) Fail(cause error) {
 	t.stage = failed
 	t.link.Stop()
-	t.spillHeld(func(*Piece) bool { return true })
+	t.Detach()
 	for _, s := range t.streams {
 		s.failure = cause
 		t.remove(s, Failed)
 	}
-	t.control, t.awaited = fifo.Queue[*Stream]{}, fifo.Queue[awaited]{}
+	t.control, t.awaited, t.backlog.frames = fifo.Queue[*Stream]{}, fifo.Queue[awaited]{}, nil
 }
 
 // NotifyLeaving tells the writers that wait for the device to look again. It is called

@@ -19,12 +19,14 @@ func reserveOf(window uint64) uint64 { return window / 64 }
 type outflow struct {
 	window, windows uint64 // as in its hello
 	sent, limit     uint64
+	controls        uint64 // frames other than Data, for the position
 }
 
 // inflow is the same for the bytes that arrive.
 type inflow struct {
 	received, consumed uint64 // consumed bytes have been read or dropped
 	limit              uint64 // as the peer was last told
+	controls           uint64
 }
 
 func (t *Trunk) maxUnread() uint64 { return uint64(t.cfg.Window) * uint64(t.cfg.Windows) }

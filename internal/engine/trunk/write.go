@@ -5,15 +5,18 @@ import (
 )
 
 // A stream has no send buffer. A write that cannot leave at once waits in one of the
-// trunk's lists, and its bytes stay in the caller's memory until the link takes them.
+// trunk's lists, and its bytes stay in the caller's memory until the link takes them. Only
+// while there is no link do they go to the backlog.
 
 // A Write is bytes on their way into the link.
 type Write struct {
 	Bytes []byte // what is left
 
 	// InPlace says that Bytes is registered under Key, for the device to read.
-	InPlace bool
-	Key     uint32
+	InPlace    bool
+	Key        uint32
+	DeviceOnly bool // as in link.Tail
+	Stale      bool // the link that Key is for has been lost, so no more is sent
 
 	// Filled, if set, is a slot on loan whose Body starts with Bytes. It is set to nil if
 	// the link takes it.
@@ -48,7 +51,7 @@ func (s *Stream) CanWrite() bool {
 // ShortLimit returns how many bytes WriteShort would take now.
 func (s *Stream) ShortLimit() int {
 	t := s.trunk
-	if !s.CanWrite() || t.control.Len() > 0 || t.short.len > 0 || !t.link.CanSend() {
+	if !s.CanWrite() || t.control.Len() > 0 || t.short.len > 0 || t.flow != flowing || !t.link.CanSend() {
 		return 0
 	}
 	return int(min(uint64(t.link.MaxShortBody()), s.allowance()))
@@ -107,12 +110,12 @@ func (s *Stream) nextBulkSize() int {
 func (s *Stream) EndTurn(n int) {
 	l, slot := s.trunk.link, s.turn
 	s.turn = nil
-	usable := l.Unreserve(n)
+	usable := l.Owns(slot) && l.Unreserve(n)
 	if usable && n > 0 && s.CanWrite() && uint64(n) <= s.allowance() {
 		l.SendBulk(slot, s.id, n)
 		s.advance(n, l.Sent())
 	} else {
-		l.TakeBack(slot)
+		slot.Return()
 	}
 	s.trunk.place(s)
 }
@@ -145,8 +148,11 @@ func (s *Stream) AwaitDevice(most int) bool {
 	return behind
 }
 
-// BytesLeft reports whether the device has sent all that was written, without a failure.
-func (s *Stream) BytesLeft() bool { return s.trunk.link.Retired() >= s.lastMessage }
+// LastMessage returns the number of the last message that has had bytes of the stream.
+func (s *Stream) LastMessage() uint64 { return s.lastMessage }
+
+// WriteIsStale reports whether the write is Stale.
+func (s *Stream) WriteIsStale() bool { return s.write.Stale }
 
 // WouldWrite reports whether a write of any size would get on at once.
 func (s *Stream) WouldWrite() bool {
@@ -188,7 +194,7 @@ func (s *Stream) stopWriting() {
 func (t *Trunk) place(s *Stream) {
 	s.leaveList()
 	switch w := &s.write; {
-	case len(w.Bytes) == 0 || !s.CanWrite():
+	case len(w.Bytes) == 0 || w.Stale || !s.CanWrite():
 		s.Owner.Notify(Writable)
 	case s.allowance() == 0:
 		s.noteNoAllowance()

@@ -34,22 +34,29 @@ const (
 	Expecting                 // the listener is ready for that connection
 	Holding                   // it has accepted the connection, and keeps it from its program
 	Proved                    // it has found the secret there; the body is that secret
+	Resume                    // the trunk goes on on this link; the body is a Resumption
+	Address                   // the listener can be redialled at another IP address, which is the body
+	Rekey                     // an export has been registered for a new link; the body is its Grant
+	Rekeyed                   // all exports have been; the body is the link's number
 )
 
 // The lengths of bodies.
 const (
 	PortSize   = 2
+	NumberSize = 4
 	CountSize  = 8
+	IPSize     = 16
 	WindowSize = CountSize + 4
 
 	// MaxControlFrame is the length of the longest frame but Data.
 	MaxControlFrame = FrameHeaderSize + GrantSize
 )
 
-var bodySizes = [Proved + 1]int{
+var bodySizes = [Rekeyed + 1]int{
 	Accept: PortSize, Window: WindowSize, Shutdown: CountSize, Close: CountSize, Reset: CountSize,
 	Export: GrantSize, Revoke: TokenSize, Release: TokenSize, Noted: TokenSize, Limit: CountSize,
 	Announce: PortSize + HashSize, Proved: SecretSize,
+	Resume: ResumeSize, Address: IPSize, Rekey: GrantSize, Rekeyed: NumberSize,
 }
 
 // A Frame is one item of a message.
@@ -95,7 +102,7 @@ func (f *Frame) Parse(frames []byte) (rest []byte, err error) {
 	f.Type, f.Stream = Type(header>>56), uint32(header)
 	size, rest := int(header>>32&(1<<24-1)), frames[FrameHeaderSize:]
 	switch {
-	case f.Type < Open || f.Type > Proved:
+	case f.Type < Open || f.Type > Rekeyed:
 		return nil, fmt.Errorf("frame of unknown type %d", f.Type)
 	case size > len(rest):
 		return nil, fmt.Errorf("frame claims %d bytes and has %d", size, len(rest))
@@ -111,7 +118,7 @@ func (f *Frame) Parse(frames []byte) (rest []byte, err error) {
 // Port decodes the body of Accept.
 func (f *Frame) Port() uint16 { return binary.BigEndian.Uint16(f.Body) }
 
-// Count decodes the count that starts the body of Window, Shutdown, Close, Reset or Limit.
+// Count decodes the count that starts the body of Window, Shutdown, Close, Reset, Limit or Resume.
 func (f *Frame) Count() uint64 { return binary.BigEndian.Uint64(f.Body) }
 
 // WindowSize decodes how many bytes a Window allows beyond its count.

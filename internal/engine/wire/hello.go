@@ -35,6 +35,7 @@ const (
 	traitSoft    = 1 << 0
 	traitShares  = 1 << 1
 	traitGuarded = 1 << 2
+	traitTicket  = 1 << 3
 )
 
 // ErrForeign says that private data did not come from an rdmanet peer.
@@ -55,6 +56,7 @@ type Features uint16
 const (
 	RemoteMemory Features = 1 << iota // the frames about exports
 	Atomics                           // fetch-add and compare-and-swap on exports
+	Recovery                          // redials; the acceptor's hello then has a Ticket
 )
 
 // A Hello is the private data of a request for a link, or of its acceptance. The first
@@ -80,6 +82,8 @@ type Hello struct {
 	// Loopback is the loopback address that the dialer was asked for, if it
 	// dials one of its host's other addresses in its place.
 	Loopback netip.Addr
+
+	Ticket Ticket // from the acceptor, in the place of Loopback; zero if there is none
 
 	Beacon fabric.ProbeTarget
 
@@ -122,10 +126,23 @@ func (h Hello) Marshal() []byte {
 		ip := h.Loopback.As16()
 		copy(b[24:], ip[:])
 	}
-	binary.BigEndian.PutUint32(b[40:], h.Beacon.Key)
-	binary.BigEndian.PutUint64(b[44:], h.Beacon.Addr)
+	if h.Ticket != (Ticket{}) {
+		b[6] |= traitTicket
+		copy(b[24:], h.Ticket.Key[:])
+		binary.BigEndian.PutUint16(b[24+keySize:], h.Ticket.Port)
+	}
+	putBeacon(b, h.Beacon)
 	binary.BigEndian.PutUint32(b[52:], h.Addresses)
 	return b
+}
+
+func putBeacon(hello []byte, beacon fabric.ProbeTarget) {
+	binary.BigEndian.PutUint32(hello[40:], beacon.Key)
+	binary.BigEndian.PutUint64(hello[44:], beacon.Addr)
+}
+
+func beaconOf(hello []byte) fabric.ProbeTarget {
+	return fabric.ProbeTarget{Key: binary.BigEndian.Uint32(hello[40:]), Addr: binary.BigEndian.Uint64(hello[44:])}
 }
 
 // ParseHello decodes private data. It ignores padding, and whatever a later version has
@@ -153,8 +170,11 @@ func ParseHello(b []byte) (Hello, error) {
 		SlotSize:  int(slotSize),
 		Window:    int(window),
 		Loopback:  LoopbackOf(b),
-		Beacon:    fabric.ProbeTarget{Key: binary.BigEndian.Uint32(b[40:]), Addr: binary.BigEndian.Uint64(b[44:])},
+		Beacon:    beaconOf(b),
 		Addresses: binary.BigEndian.Uint32(b[52:]),
+	}
+	if b[6]&traitTicket != 0 {
+		h.Ticket = Ticket{Key(b[24:]), binary.BigEndian.Uint16(b[24+keySize:])}
 	}
 	switch {
 	case h.Slots < MinSlots || h.Slots > MaxSlots || slotSize < MinSlotSize || slotSize >= slotUnit<<16:
@@ -170,7 +190,7 @@ func ParseHello(b []byte) (Hello, error) {
 // LoopbackOf returns the loopback address that a hello of any version names, or else an
 // invalid address. It checks nothing else.
 func LoopbackOf(b []byte) netip.Addr {
-	if !hasMagic(b) || len(b) < 40 {
+	if !hasMagic(b) || len(b) < 40 || b[6]&traitTicket != 0 {
 		return netip.Addr{}
 	}
 	if ip := netip.AddrFrom16([16]byte(b[24:])); !ip.IsUnspecified() {

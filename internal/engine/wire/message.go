@@ -18,8 +18,9 @@ type Flags uint8
 const (
 	Starved Flags = 1 << iota // the sender has had to wait for a slot
 	Recall                    // use up all slots that were granted before this message
+	Ask                       // acknowledge this message soon
 
-	allFlags = Starved | Recall
+	allFlags = Starved | Recall | Ask
 )
 
 // A Header starts every message, and concerns the link alone. Frames follow it.

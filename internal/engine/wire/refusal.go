@@ -13,6 +13,7 @@ const (
 	RefusedAddress                      // nothing listens on the address dialled
 	RefusedMTU                          // the dialer's packets are too large for the acceptor's port
 	RefusedVersion                      // the dialer's version is too old
+	RefusedTrunk                        // a redial names no trunk that the acceptor has
 )
 
 // Marshal returns the private data of a rejection.

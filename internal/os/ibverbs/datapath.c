@@ -1,6 +1,7 @@
 //go:build linux && cgo
 
 #include <errno.h>
+#include <string.h>
 
 #include "datapath.h"
 
@@ -155,6 +156,9 @@ struct rn_event rn_next_async_event(uintptr_t context) {
 	switch (raw.event_type) {
 	case RN_IBV_EVENT_CQ_ERR:
 		e.tag = ((struct rn_ibv_cq *)raw.element)->cq_context;
+		break;
+	case RN_IBV_EVENT_PORT_ERR:
+		memcpy(&e.port, &raw.element, sizeof e.port); // the element is a union
 		break;
 	case RN_IBV_EVENT_QP_FATAL:
 	case RN_IBV_EVENT_QP_REQ_ERR:

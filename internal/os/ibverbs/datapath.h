@@ -80,6 +80,7 @@ int rn_arm(struct rn_ibv_cq *cq);
 struct rn_event {
 	uintptr_t tag; // of the queue, if the event has one
 	int type;
+	int port; // if the event has one
 	int error; // an errno
 };
 

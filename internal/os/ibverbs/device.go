@@ -116,18 +116,20 @@ func (d *Device) NextAsync() (AsyncEvent, error) {
 			return AsyncEvent{}, os.NewSyscallError("ibv_get_async_event", syscall.Errno(e.error))
 		}
 		switch e._type {
-		case C.RN_IBV_EVENT_PORT_ACTIVE, C.RN_IBV_EVENT_PORT_ERR, C.RN_IBV_EVENT_GID_CHANGE,
-			C.RN_IBV_EVENT_LID_CHANGE, C.RN_IBV_EVENT_PKEY_CHANGE:
+		case C.RN_IBV_EVENT_PORT_ACTIVE, C.RN_IBV_EVENT_GID_CHANGE, C.RN_IBV_EVENT_LID_CHANGE, C.RN_IBV_EVENT_PKEY_CHANGE:
 			CountChange()
+		case C.RN_IBV_EVENT_PORT_ERR:
+			CountChange()
+			return AsyncEvent{PortDown: max(1, uint8(e.port))}, nil
 		case C.RN_IBV_EVENT_DEVICE_FATAL:
 			d.failed.Store(true)
 			return AsyncEvent{Err: d.Failure()}, nil
 		}
 		if (e._type == C.RN_IBV_EVENT_QP_FATAL || e._type == C.RN_IBV_EVENT_QP_REQ_ERR) && e.tag != 0 {
-			return AsyncEvent{Tag(e.tag), d.queuePairError("the queue pair failed")}, nil
+			return AsyncEvent{Tag: Tag(e.tag), Err: d.queuePairError("the queue pair failed")}, nil
 		}
 		if cause, ok := asyncErrors[e._type]; ok && e.tag != 0 {
-			return AsyncEvent{Tag(e.tag), cause}, nil
+			return AsyncEvent{Tag: Tag(e.tag), Err: cause}, nil
 		}
 	}
 }

@@ -60,8 +60,11 @@ func (id ID) Port() (Port, bool) {
 	if c == nil {
 		return Port{}, false
 	}
-	return c.Port(uint8(id.c.port_num))
+	return c.Port(id.PortNumber())
 }
+
+// PortNumber returns the number of that port.
+func (id ID) PortNumber() uint8 { return uint8(id.c.port_num) }
 
 // Addrs returns the addresses of the two ends, as far as they are known.
 func (id ID) Addrs() (local, remote netip.AddrPort) {

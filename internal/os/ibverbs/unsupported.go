@@ -83,6 +83,7 @@ func (ID) Connect([]byte, int) error                       { return Load() }
 func (ID) ConnectIWARP(context.Context, []byte, int) error { return Load() }
 func (ID) Accept([]byte, int) error                        { return Load() }
 func (ID) Reject([]byte)                                   {}
+func (ID) PortNumber() uint8                               { return 0 }
 func (ID) Notify()                                         {}
 func (ID) Disconnect()                                     {}
 func (ID) Destroy()                                        {}

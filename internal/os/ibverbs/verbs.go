@@ -123,6 +123,8 @@ type Limits struct {
 type AsyncEvent struct {
 	Tag Tag   // of the queue pair or completion queue; zero means the whole device
 	Err error // fatal; nil says that data came before the connection was established
+
+	PortDown uint8 // if not zero, the event is only that this port has lost its link
 }
 
 // AckExponent returns the least n, from 1 to 31, for which 4.096 µs << n is at

@@ -15,6 +15,13 @@ type PortSharer interface {
 	ListenShared(addr netip.AddrPort, opts Options, loopbackOf func(data []byte) netip.Addr) (Listener, error)
 }
 
+// A Multihomed is a Transport that may have several devices, which it tells apart by IP address.
+type Multihomed interface {
+	// Subnets returns each address of a device, with the length of its subnet's prefix. It
+	// may be slow, and the caller must not change the result.
+	Subnets() []netip.Prefix
+}
+
 // Accepts reports whether a TCP listener that is bound to the given address would
 // get a connection to dialled. v6Only is as in [Options].
 func Accepts(bound netip.Addr, v6Only bool, dialled netip.Addr) bool {

@@ -18,6 +18,10 @@ var (
 	// because of a fault on its own side.
 	ErrPeerFault = Failure(syscall.ECONNABORTED, "the peer's device could not carry out a request")
 
+	// ErrPortDown says that an endpoint's port has lost its link. That alone does not end the
+	// connection, since the device repeats its packets for a while.
+	ErrPortDown = Failure(syscall.ENETDOWN, "the RDMA port has gone down")
+
 	// ErrFlushed fails work that was outstanding when the connection ended.
 	ErrFlushed = errors.New("work request flushed")
 )

@@ -50,6 +50,16 @@ type Options struct {
 	AckTimeout time.Duration // wait before a device retransmits; positive
 	KeepAlive  time.Duration // for a transport that runs on TCP; zero is off
 
+	// Patience is the least time that a transport on TCP gives a silent peer.
+	Patience time.Duration
+
+	// WatchPort has Handshake's down called with ErrPortDown too.
+	WatchPort bool
+
+	// ForRedials says that the dial or the listener serves trunks whose links have failed. Such
+	// a dial is one of many quick tries, and such a listener outlasts the removal of all devices.
+	ForRedials bool
+
 	V6Only  bool // Listen: "::" takes IPv6 only
 	Backlog int  // Listen: most requests waiting for Next; positive
 }
@@ -123,7 +133,8 @@ type Endpoint interface {
 	// say that the connection has ended: with ErrDisconnected, or with the
 	// failure, which never matches ECONNRESET if it is this host's. Completions
 	// may still follow. Unless the device itself is gone, posted receives are then
-	// flushed, behind all that succeeded. down runs on a goroutine of the
+	// flushed, behind all that succeeded. If the device is removed afterwards, down
+	// may be called again. It runs on a goroutine of the
 	// transport's, under no lock that Post or Poll takes, and returns promptly.
 	Handshake(ctx context.Context, data []byte, down func(error)) ([]byte, error)
 

@@ -41,7 +41,7 @@ func newEndpoint(id *cm.ID, opts fabric.Options) (*cmEndpoint, error) {
 		return nil, err
 	}
 	port, _ := raw.Port() // the rate may stay unknown
-	e.info.Local, e.info.Remote, e.info.Rate = local, remote, port.Rate
+	e.info.Local, e.info.Remote, e.info.Rate, e.port = local, remote, port.Rate, raw.PortNumber()
 	e.earlyData = func() { e.currentID().Notify() }
 	return e, nil
 }

@@ -129,6 +129,8 @@ func (d *device) serveAsync() {
 			return
 		}
 		switch e := d.endpoint(event.Tag); {
+		case event.PortDown != 0:
+			d.portDown(event.PortDown)
 		case event.Tag == 0:
 			d.fail(event.Err)
 		case e != nil && event.Err == nil:
@@ -139,6 +141,14 @@ func (d *device) serveAsync() {
 			e.down(event.Err)
 		case event.Err != nil:
 			d.failCQ(event.Tag, event.Err)
+		}
+	}
+}
+
+func (d *device) portDown(port uint8) {
+	for _, e := range d.subscribers() {
+		if e.port == port && e.watchesPort {
+			e.reportDown(fabric.ErrPortDown)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package hca
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"sync"
 	"syscall"
@@ -14,11 +15,13 @@ import (
 // [fabric.Endpoint] but the connecting and the disconnecting.
 type endpoint struct {
 	// These are fixed before the endpoint is handed out.
-	qp      *ibverbs.QP
-	qpBytes int64       // the memory that qp pins
-	room    reservation // for qp's completions
-	device  *device
-	domain  *domain
+	qp          *ibverbs.QP
+	qpBytes     int64       // the memory that qp pins
+	room        reservation // for qp's completions
+	device      *device
+	domain      *domain
+	port        uint8
+	watchesPort bool
 
 	// earlyData, unless nil, is called if a message comes before the handshake has ended.
 	earlyData func()
@@ -34,7 +37,7 @@ type endpoint struct {
 // open builds the queues on d, for raw unless that is the zero ID. It takes over the
 // caller's use of d, even if it fails.
 func (e *endpoint) open(d *device, raw ibverbs.ID, opts fabric.Options) error {
-	e.device, e.domain = d, d.shared
+	e.device, e.domain, e.watchesPort = d, d.shared, opts.WatchPort
 	if err := e.build(raw, opts); err != nil {
 		e.releaseDevice()
 		return err
@@ -120,14 +123,14 @@ func (e *endpoint) Abort(cause error) { e.down(cause) }
 // down ends the connection because of a failure of the device or a queue.
 func (e *endpoint) down(err error) { e.end(err, true) }
 
-// end reports the first end of the connection. It does so before it flushes, since
+// end reports the first end of the connection, and the device's removal. It does so before it flushes, since
 // the owner may act on a flushed receive at once, and must then know the cause.
 func (e *endpoint) end(err error, flush bool) {
 	e.mu.Lock()
-	first := !e.ended
+	isNews := !e.ended || !e.stopped && errors.Is(err, syscall.ENODEV)
 	e.ended = true
 	e.mu.Unlock()
-	if !first {
+	if !isNews {
 		return
 	}
 	// The removal of a device also disconnects the connections on it.

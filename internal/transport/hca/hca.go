@@ -30,11 +30,12 @@ type transport struct{ skipIWARP bool }
 
 func (t transport) cmOptions(opts fabric.Options) cm.Options {
 	return cm.Options{
-		TOS:        opts.TOS,
-		AckTimeout: opts.AckTimeout,
-		SkipIWARP:  t.skipIWARP,
-		V6Only:     opts.V6Only,
-		Backlog:    opts.Backlog,
+		TOS:            opts.TOS,
+		AckTimeout:     opts.AckTimeout,
+		SkipIWARP:      t.skipIWARP,
+		V6Only:         opts.V6Only,
+		Backlog:        opts.Backlog,
+		OutlastDevices: opts.ForRedials,
 	}
 }
 

@@ -28,7 +28,7 @@ type Place struct {
 // owner adds Handshake and FirstArrival to make a [fabric.Endpoint] of it.
 type QueuePair struct {
 	endpoint
-	port ibverbs.Port
+	attributes ibverbs.Port
 
 	connecting sync.Mutex // keeps Connect apart from Destroy; taken before endpoint.mu
 }
@@ -41,14 +41,14 @@ func OpenQueuePair(at Place, opts fabric.Options) (*QueuePair, error) {
 		return nil, err
 	}
 	q := new(QueuePair)
-	if q.port, _ = d.Port(at.Port); !q.port.Active {
+	if q.attributes, _ = d.Port(at.Port); !q.attributes.Active {
 		defer d.lease.release()
 		return nil, cmp.Or(d.Failure(), fabric.Failure(syscall.ENETDOWN, fmt.Sprintf("RDMA port %s/%d is not active", at.Device, at.Port)))
 	}
 	if err := q.open(d, ibverbs.ID{}, opts); err != nil {
 		return nil, err
 	}
-	q.info.Local, q.info.Remote, q.info.Rate = at.Local, at.Remote, q.port.Rate
+	q.info.Local, q.info.Remote, q.info.Rate, q.port = at.Local, at.Remote, q.attributes.Rate, at.Port
 	if err := q.qp.Init(at.Port, at.PKeyIndex); err != nil {
 		q.Stop()
 		q.Close()
@@ -58,7 +58,7 @@ func OpenQueuePair(at Place, opts fabric.Options) (*QueuePair, error) {
 }
 
 // Port describes the port of q, as it was when q was made.
-func (q *QueuePair) Port() ibverbs.Port { return q.port }
+func (q *QueuePair) Port() ibverbs.Port { return q.attributes }
 
 // Number returns the number by which a peer addresses q.
 func (q *QueuePair) Number() uint32 { return q.qp.Number() }

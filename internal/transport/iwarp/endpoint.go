@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/fifo"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/tcpline"
 	"github.com/rdmanet/rdmanet/internal/transport/tcplink"
 )
 
@@ -27,8 +28,10 @@ type endpoint struct {
 
 	provider Provider
 	opts     fabric.Options
-	conn     *net.TCPConn
-	request  *greeting // the dialer's; nil at the dialer
+	patience time.Duration // as opts gave it at first
+	conn     net.Conn
+	tcp      *net.TCPConn // conn, or the line that it is a channel of
+	request  *greeting    // the dialer's; nil at the dialer
 
 	// mu guards the rest, and is held for every access to a posted buffer or a
 	// region and for every read and write of sock. It is never held across a
@@ -52,9 +55,13 @@ type endpoint struct {
 	stopped bool
 }
 
-func newEndpoint(p Provider, conn *net.TCPConn, opts fabric.Options, request *greeting) *endpoint {
+func newEndpoint(p Provider, conn net.Conn, opts fabric.Options, request *greeting) *endpoint {
 	local, remote := tcplink.Addrs(conn)
-	return &endpoint{provider: p, opts: opts, conn: conn, request: request, info: fabric.Info{
+	tcp, isTCP := conn.(*net.TCPConn)
+	if !isTCP {
+		tcp = conn.(*tcpline.Channel).Socket()
+	}
+	return &endpoint{provider: p, opts: opts, patience: opts.Patience, conn: conn, tcp: tcp, request: request, info: fabric.Info{
 		Local: local, Remote: remote, MaxInline: maxInline, ReadDepth: 1, Atomics: true, Soft: true,
 	}}
 }

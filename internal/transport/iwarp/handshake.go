@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/tcpline"
 	"github.com/rdmanet/rdmanet/internal/transport/tcplink"
 )
 
@@ -98,7 +99,7 @@ func (e *endpoint) noReply(ctx context.Context, err error) error {
 
 // awaitGreeting is readGreeting, bounded by ctx and by timeout of this process's
 // running time.
-func awaitGreeting(ctx context.Context, conn *net.TCPConn, key string, timeout time.Duration) (greeting, error) {
+func awaitGreeting(ctx context.Context, conn net.Conn, key string, timeout time.Duration) (greeting, error) {
 	return tcplink.Await(ctx, conn, timeout, func(r io.Reader) (greeting, error) { return readGreeting(r, key) })
 }
 
@@ -109,7 +110,7 @@ func (e *endpoint) start(down func(error), crc bool, peer greeting) error {
 	if e.stopped {
 		return net.ErrClosed
 	}
-	sock, err := newSocket(e.conn, e.provider.staged)
+	sock, err := e.newSocket()
 	if err != nil {
 		return linkError(err)
 	}
@@ -128,6 +129,14 @@ func (e *endpoint) start(down func(error), crc bool, peer greeting) error {
 	}
 	go e.serve()
 	return nil
+}
+
+func (e *endpoint) newSocket() (socket, error) {
+	c, isChannel := e.conn.(*tcpline.Channel)
+	if !isChannel {
+		return newSocket(e.tcp, e.provider.staged)
+	}
+	return newChannelSocket(c), e.tcp.SetKeepAliveConfig(keepAlive(e.opts))
 }
 
 // emptyWork returns an operation that moves nothing and yields no completion.

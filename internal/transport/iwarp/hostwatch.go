@@ -53,7 +53,7 @@ type tcpProgress struct {
 // silenceLimit is how long TCP's keepalive takes to give up on an idle connection.
 // It counts in whole seconds.
 func (e *endpoint) silenceLimit() time.Duration {
-	return cmp.Or(e.provider.silence, (1+keepAliveProbes)*max(e.opts.KeepAlive, time.Second))
+	return cmp.Or(e.provider.silence, max(e.opts.Patience, (1+keepAliveProbes)*max(e.opts.KeepAlive, time.Second)))
 }
 
 // watchHost starts the watch after a write. e.mu is held.
@@ -78,12 +78,12 @@ func (e *endpoint) checkHost() {
 	if e.err != nil {
 		return
 	}
-	switch p, known := progressOf(e.conn); {
+	switch p, known := progressOf(e.tcp); {
 	case !known: // the system's own limit applies
 	case !p.pending:
 		e.watch.started = false
 	case e.watch.unanswered(p, time.Now()) >= keepAliveProbes && p.silence >= e.silenceLimit():
-		_ = e.conn.SetLinger(0) // otherwise the kernel goes on retransmitting after the close
+		_ = e.tcp.SetLinger(0) // otherwise the kernel goes on retransmitting after the close
 		e.end(fabric.Failure(syscall.ETIMEDOUT, fmt.Sprintf("no answer from the peer's host for %v", p.silence.Round(time.Second))))
 	default:
 		e.watch.timer.Reset(e.checkInterval())

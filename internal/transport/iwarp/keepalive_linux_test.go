@@ -13,7 +13,7 @@ func TestSetKeepAliveReachesTheSocketAndTheWatch(t *testing.T) {
 	e := p.Endpoint.(*endpoint)
 	want := func(level, option, value int) {
 		t.Helper()
-		raw, err := e.conn.SyscallConn()
+		raw, err := e.tcp.SyscallConn()
 		check(t, err)
 		check(t, raw.Control(func(fd uintptr) {
 			if got, err := unix.GetsockoptInt(int(fd), level, option); err != nil || got != value {

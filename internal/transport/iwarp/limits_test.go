@@ -68,7 +68,7 @@ func TestEmptyFramesAreThrottled(t *testing.T) {
 // That is how it looks after this process has been stopped.
 func TestGreetingThatHasArrivedOutlivesItsTimeout(t *testing.T) {
 	p, w := dialed(t, Transport)
-	conn := p.Endpoint.(*endpoint).conn
+	conn := p.Endpoint.(*endpoint).tcp
 	w.put([]byte{0}, reply16("10 02 0004 0001 0001"))
 	_, err := conn.Read(make([]byte, 1)) // the rest came in the same segment
 	check(t, err)

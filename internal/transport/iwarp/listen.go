@@ -13,24 +13,29 @@ import (
 func (p Provider) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Listener, error) {
 	lc := net.ListenConfig{KeepAlive: -1, KeepAliveConfig: keepAlive(opts), Control: setTOS(opts.TOS)}
 	return tcplink.Listen(lc, addr, opts, p.handshakeTimeout(), func(ctx context.Context, conn *net.TCPConn) fabric.Request {
-		g, err := awaitGreeting(ctx, conn, requestKey, p.handshakeTimeout())
-		if err != nil {
-			return nil
-		}
-		r := &request{provider: p, opts: opts, conn: conn, greeting: g}
-		if g.unusable() != nil {
-			r.Reject(nil)
-			return nil
-		}
-		return r
+		return p.greet(ctx, conn, opts)
 	})
+}
+
+// greet returns the request that comes on conn, or nil.
+func (p Provider) greet(ctx context.Context, conn net.Conn, opts fabric.Options) fabric.Request {
+	g, err := awaitGreeting(ctx, conn, requestKey, p.handshakeTimeout())
+	if err != nil {
+		return nil
+	}
+	r := &request{provider: p, opts: opts, conn: conn, greeting: g}
+	if g.unusable() != nil {
+		r.Reject(nil)
+		return nil
+	}
+	return r
 }
 
 // A request is a connection whose dialer awaits the MPA reply.
 type request struct {
 	provider Provider
 	opts     fabric.Options
-	conn     *net.TCPConn
+	conn     net.Conn
 	greeting greeting
 }
 

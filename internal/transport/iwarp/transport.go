@@ -24,7 +24,7 @@ import (
 )
 
 // Transport is iWARP as the network "soft" uses it.
-var Transport fabric.Transport = Provider{RTR: RTRWrite | RTRRead}
+var Transport = Provider{RTR: RTRWrite | RTRRead}
 
 // A Provider is a [fabric.Transport] with a choice of what to negotiate.
 type Provider struct {
@@ -44,7 +44,7 @@ const (
 	// handshakeTimeout bounds the wait for the peer's MPA request or reply.
 	handshakeTimeout = 10 * time.Second
 
-	// keepAliveProbes unanswered probes end an idle connection.
+	// keepAliveProbes unanswered probes end an idle connection, unless Options.Patience is longer.
 	keepAliveProbes = 3
 )
 
@@ -64,12 +64,7 @@ func (p Provider) handshakeTimeout() time.Duration { return cmp.Or(p.timeout, ha
 // process too. TCP_USER_TIMEOUT would not do: it also ends a connection whose
 // peer merely keeps its window shut. See also hostWatch.
 func keepAlive(opts fabric.Options) net.KeepAliveConfig {
-	return net.KeepAliveConfig{
-		Enable:   opts.KeepAlive > 0,
-		Idle:     opts.KeepAlive,
-		Interval: opts.KeepAlive,
-		Count:    keepAliveProbes,
-	}
+	return withUsualCount(net.KeepAliveConfig{Enable: opts.KeepAlive > 0, Idle: opts.KeepAlive, Interval: opts.KeepAlive}, opts.Patience)
 }
 
 // linkError turns the failure of a read or write into the reason for Down.

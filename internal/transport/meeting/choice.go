@@ -109,7 +109,7 @@ func (c *chooser) take(candidates []path) path {
 	best := slices.MinFunc(candidates, func(a, b path) int {
 		prefer := func(has func(path) bool) int { return cmp.Compare(rank(has(a)), rank(has(b))) }
 		return cmp.Or(
-			prefer(func(p path) bool { return time.Since(c.failedAt[p]) > failureLasts }),
+			c.lastFailure(a).Compare(c.lastFailure(b)),
 			cmp.Compare(a.remote.reach(), b.remote.reach()),
 			prefer(func(p path) bool { return p.local.sameAs(p.remote) }), // a dial to this host
 			cmp.Compare(b.megabits(), a.megabits()),
@@ -122,6 +122,14 @@ func (c *chooser) take(candidates []path) path {
 	})
 	c.countLocked(best, 1)
 	return best
+}
+
+// lastFailure returns when p last carried nothing, or the zero time if that is long ago. The lock is held.
+func (c *chooser) lastFailure(p path) time.Time {
+	if at := c.failedAt[p]; time.Since(at) <= failureLasts {
+		return at
+	}
+	return time.Time{}
 }
 
 func rank(preferred bool) int {

@@ -18,6 +18,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/tcpline"
 	"github.com/rdmanet/rdmanet/internal/transport/tcplink"
 )
 
@@ -63,9 +64,27 @@ func (t *Transport) Dial(ctx context.Context, local, remote netip.AddrPort, opts
 	if err != nil {
 		return nil, err
 	}
-	conn, err := tcplink.Dial(ctx, net.Dialer{KeepAlive: -1, KeepAliveConfig: keepAlive(opts)}, local, remote)
+	conn, err := tcplink.Dial(ctx, net.Dialer{KeepAlive: -1, KeepAliveConfig: tcpline.KeepAlive(opts.KeepAlive > 0)}, local, remote)
 	if err != nil {
 		return nil, err
+	}
+	return t.meet(ctx, conn, own, opts)
+}
+
+// DialOn implements [tcpline.Transport].
+func (t *Transport) DialOn(ctx context.Context, c *tcpline.Channel, opts fabric.Options) (fabric.Endpoint, error) {
+	own, err := ownAddresses(t.Only)
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return t.meet(ctx, c, own, opts)
+}
+
+// meet takes over conn.
+func (t *Transport) meet(ctx context.Context, conn net.Conn, own []ownAddress, opts fabric.Options) (_ fabric.Endpoint, err error) {
+	if opts.ForRedials { // which run beside each other, and are not the attempts of one dial
+		t = &Transport{Only: t.Only}
 	}
 	d := &dialer{transport: t, endpoint: endpoint{conn: conn, opts: opts}}
 	if d.path, err = t.choose(ctx, conn, own); err != nil {
@@ -84,7 +103,7 @@ func (t *Transport) Dial(ctx context.Context, local, remote netip.AddrPort, opts
 }
 
 // choose asks for the listener's addresses, and takes a path to one of them.
-func (t *Transport) choose(ctx context.Context, conn *net.TCPConn, own []ownAddress) (path, error) {
+func (t *Transport) choose(ctx context.Context, conn net.Conn, own []ownAddress) (path, error) {
 	m, err := ask(ctx, conn, message{kind: kindGreeting}, greetingTimeout)
 	switch {
 	case errors.Is(err, fabric.ErrDisconnected):
@@ -142,7 +161,7 @@ func errNoCommonFabric(own, theirs []address) error {
 }
 
 // ask sends m and waits for the listener's answer. Its error is fit to be a dial's.
-func ask(ctx context.Context, conn *net.TCPConn, m message, timeout time.Duration) (message, error) {
+func ask(ctx context.Context, conn net.Conn, m message, timeout time.Duration) (message, error) {
 	send(conn, m)
 	answer, err := receive(ctx, conn, timeout)
 	switch {
@@ -248,7 +267,7 @@ func (d *dialer) Handshake(ctx context.Context, hello []byte, down func(error)) 
 		return nil, fabric.Failure(syscall.EPROTO, fmt.Sprintf("the listener answered from %v, not %v", m.side.address, d.path.remote))
 	}
 
-	go d.watch()
+	d.startWatch()
 	began := time.Now()
 	if err = d.connect(alive, m.side); err == nil {
 		err = d.cross(alive)
@@ -263,7 +282,7 @@ func (d *dialer) Handshake(ctx context.Context, hello []byte, down func(error)) 
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		return nil, ctx.Err()
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !d.opts.ForRedials:
 		return nil, d.transport.pathTimedOut(d.path, err, time.Since(began))
 	case errors.Is(context.Cause(alive), fabric.ErrDisconnected): // the listener has closed
 		return nil, &fabric.RejectedError{}

@@ -13,6 +13,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/hca"
+	"github.com/rdmanet/rdmanet/internal/transport/tcpline"
 	"github.com/rdmanet/rdmanet/internal/transport/tcplink"
 )
 
@@ -30,7 +31,8 @@ const roceHopLimit = 64
 // An endpoint is what the dialer's and the acceptor's end have in common.
 type endpoint struct {
 	*hca.QueuePair
-	conn *net.TCPConn
+	conn net.Conn      // a TCP connection until Accept, or else a channel
+	line *tcpline.Line // that the TCP connection has become, or nil
 	opts fabric.Options
 	path path
 	own  side
@@ -100,7 +102,18 @@ func (e *endpoint) connect(ctx context.Context, peer side) error {
 	}
 }
 
-// watch waits for the end of the TCP connection, and then ends the RDMA one.
+// startWatch is called behind the message Accept.
+func (e *endpoint) startWatch() {
+	if tcp, ok := e.conn.(*net.TCPConn); ok {
+		e.line, e.conn = tcpline.New(tcp, true)
+	}
+	go e.watch()
+}
+
+// Line implements [tcpline.Holder], once the handshake has succeeded.
+func (e *endpoint) Line() *tcpline.Line { return e.line }
+
+// watch waits for the end of the meeting, and then ends the RDMA one.
 func (e *endpoint) watch() {
 	m, err := readMessage(e.conn)
 	if err == nil && m.kind != kindBye {
@@ -111,7 +124,7 @@ func (e *endpoint) watch() {
 		e.Abort(fabric.Failure(syscall.ETIMEDOUT, "the peer has given up, since this host's device does not answer it"))
 	case err == nil:
 		e.Abort(fabric.ErrDisconnected)
-	case isMalformed(err):
+	case isMalformed(err), errors.Is(err, syscall.EPROTO):
 		e.Abort(fabric.Failure(syscall.EPROTO, err.Error()))
 	case isHangUp(err):
 		grace := min(max(2*time.Duration(e.roundTrip.Load()), minExitGrace), maxExitGrace)
@@ -126,7 +139,12 @@ func isHangUp(err error) bool {
 }
 
 // ReportCause implements [fabric.CauseReporter], so that a cut cable is a timeout at both ends.
-func (e *endpoint) ReportCause(err error) { e.unanswered = errors.Is(err, syscall.ETIMEDOUT) }
+// The next dial then prefers another path.
+func (e *endpoint) ReportCause(err error) {
+	if e.unanswered = errors.Is(err, syscall.ETIMEDOUT); e.unanswered {
+		paths.noteFailure(e.path)
+	}
+}
 
 // Stop destroys the queue pair before it tells the peer, so that Bye follows its last packet.
 func (e *endpoint) Stop() {

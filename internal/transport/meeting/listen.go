@@ -12,6 +12,7 @@ import (
 	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
+	"github.com/rdmanet/rdmanet/internal/transport/tcpline"
 	"github.com/rdmanet/rdmanet/internal/transport/tcplink"
 )
 
@@ -26,7 +27,18 @@ func (t *Transport) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Lis
 
 func listen(addr netip.AddrPort, opts fabric.Options, own func() ([]ownAddress, error)) (fabric.Listener, error) {
 	g := &greeter{opts: opts, own: own}
-	return tcplink.Listen(net.ListenConfig{KeepAlive: -1, KeepAliveConfig: keepAlive(opts)}, addr, opts, stepTimeout, g.greet)
+	return tcplink.Listen(net.ListenConfig{KeepAlive: -1, KeepAliveConfig: tcpline.KeepAlive(opts.KeepAlive > 0)}, addr, opts, stepTimeout,
+		func(ctx context.Context, conn *net.TCPConn) fabric.Request { return g.greet(ctx, conn) })
+}
+
+// RequestOn implements [tcpline.Transport].
+func (t *Transport) RequestOn(ctx context.Context, c *tcpline.Channel, opts fabric.Options) fabric.Request {
+	g := &greeter{opts: opts, own: func() ([]ownAddress, error) { return ownAddresses(t.Only) }}
+	r := g.greet(ctx, c)
+	if r == nil {
+		_ = c.Close() // only a second call fails
+	}
+	return r
 }
 
 // A greeter takes a listener's connections as far as a valid request. It touches no device.
@@ -36,7 +48,7 @@ type greeter struct {
 	turns hostTurns
 }
 
-func (g *greeter) greet(ctx context.Context, conn *net.TCPConn) fabric.Request {
+func (g *greeter) greet(ctx context.Context, conn net.Conn) fabric.Request {
 	if m, err := receive(ctx, conn, greetingTimeout); err != nil || m.kind != kindGreeting {
 		return nil
 	}
@@ -75,7 +87,7 @@ func (g *greeter) greet(ctx context.Context, conn *net.TCPConn) fabric.Request {
 	}
 }
 
-func sendFailure(conn *net.TCPConn, err error) {
+func sendFailure(conn net.Conn, err error) {
 	send(conn, message{kind: kindFailure, text: strings.TrimPrefix(err.Error(), fabric.ErrUnavailable.Error()+": ")})
 }
 
@@ -133,7 +145,7 @@ func (a *acceptor) Handshake(ctx context.Context, hello []byte, down func(error)
 	}
 	a.answeredAt = time.Now()
 	send(a.conn, message{kind: kindAccept, side: a.own, data: hello})
-	go a.watch()
+	a.startWatch()
 	return nil, nil
 }
 

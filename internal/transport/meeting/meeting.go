@@ -11,7 +11,9 @@
 //	connects its queue pair
 //	an empty read ═════ RDMA ══════▶ the device answers
 //
-// The TCP connection then stays open, and its end is the end of the RDMA connection.
+// The TCP connection then stays open as the trunk's line, which package tcpline explains. The
+// meeting goes on in its first channel, whose end is the end of the RDMA connection. A later
+// link of the trunk may have its whole meeting in another channel.
 // Devices, completion queues and pools are those of package hca.
 package meeting
 
@@ -22,7 +24,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/tcplink"
 )
 
@@ -36,18 +37,12 @@ var (
 	stepTimeout = 30 * time.Second
 )
 
-// keepAlive keeps firewalls from forgetting an idle meeting connection. Whether the peer
-// lives is for the probes over RDMA to say, so TCP is given two hours before it gives up.
-func keepAlive(opts fabric.Options) net.KeepAliveConfig {
-	return net.KeepAliveConfig{Enable: opts.KeepAlive > 0, Idle: time.Minute, Interval: time.Minute, Count: 120}
-}
-
 // send writes m. A meeting's messages all fit into the socket's buffer, so it never
 // blocks. If it fails, so does the next read, which is left to report that.
-func send(conn *net.TCPConn, m message) { _, _ = conn.Write(m.marshal()) }
+func send(conn net.Conn, m message) { _, _ = conn.Write(m.marshal()) }
 
 // receive waits for the next message.
-func receive(ctx context.Context, conn *net.TCPConn, timeout time.Duration) (message, error) {
+func receive(ctx context.Context, conn net.Conn, timeout time.Duration) (message, error) {
 	return tcplink.Await(ctx, conn, timeout, readMessage)
 }
 

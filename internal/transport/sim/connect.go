@@ -136,12 +136,17 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error))
 	}
 
 	l := n.listeners[e.info.Remote.Port()]
-	if l == nil || len(l.requests) == cap(l.requests) {
+	if !n.cut && (l == nil || len(l.requests) == cap(l.requests)) {
 		return nil, syscall.ECONNREFUSED
 	}
-	r := &request{dialer: e, opts: l.opts, data: n.padded(data), answered: make(chan struct{})}
+	r := &request{dialer: e, data: n.padded(data), answered: make(chan struct{})}
 	if !n.cut {
+		r.opts = l.opts
 		l.requests <- r
+	} else if n.cfg.Retries > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, n.cfg.Retries, errUnanswered)
+		defer cancel()
 	}
 	n.unlocked(func() {
 		select {
@@ -149,6 +154,6 @@ func (e *endpoint) Handshake(ctx context.Context, data []byte, down func(error))
 		case <-ctx.Done():
 		}
 	})
-	r.answer(nil, cmp.Or(ctx.Err(), context.Canceled))
+	r.answer(nil, cmp.Or(context.Cause(ctx), context.Canceled))
 	return r.reply, r.err
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
@@ -36,6 +37,10 @@ type endpoint struct {
 
 	registered                       int
 	broken, removed, stopped, closed bool
+	overrun                          bool // it reports nothing more
+	jammed                           bool // a request has been lost, and so are all behind it
+	ackLost                          bool // and so no later push completes
+	toldPeer                         bool
 }
 
 // A group is a kind of request that completes in order.
@@ -125,7 +130,9 @@ func (e *endpoint) Post(b *fabric.Batch) error {
 
 // push makes a completion visible.
 func (e *endpoint) push(id uint64, length int, err error, g group, frees int) {
-	e.queue.push(entry{fabric.Completion{ID: id, Len: length, Err: err}, e, g, frees})
+	if !e.overrun {
+		e.queue.push(entry{fabric.Completion{ID: id, Len: length, Err: err}, e, g, frees})
+	}
 }
 
 // pushLater is push from a lane, of a completion that frees no room.
@@ -137,14 +144,14 @@ func (e *endpoint) pushLater(l *lane, id uint64, length int, err error) {
 	}
 }
 
-// disconnect breaks e, and tells its owner and its peer.
+// disconnect breaks e, and tells its owner.
 func (e *endpoint) disconnect(err error) {
 	if e.broken {
 		return
 	}
 	e.broken = true
-	if peer := e.peer; peer != nil && !e.net.cut {
-		peer.events.add(e.net.cfg.Delay, func() { peer.disconnect(fabric.ErrDisconnected) })
+	if e.net.cfg.Retries == 0 || e.info.ReadsNeedRemoteWrite {
+		e.tellPeer()
 	}
 	e.tellDown(err)
 	if e.removed {
@@ -158,6 +165,28 @@ func (e *endpoint) disconnect(err error) {
 			e.pushLater(&e.completed[g], id, garbage, fabric.ErrFlushed)
 		}
 	}
+}
+
+// tellPeer sends the disconnect, which may be lost.
+func (e *endpoint) tellPeer() {
+	if peer := e.peer; peer != nil && !e.net.cut && !e.toldPeer {
+		peer.events.add(e.net.cfg.Delay, func() { peer.disconnect(fabric.ErrDisconnected) })
+	}
+	e.toldPeer = true
+}
+
+var errUnanswered = fabric.Failure(syscall.ETIMEDOUT, "the simulated peer does not answer")
+
+// jam notes that a request of e's has been lost.
+func (e *endpoint) jam() {
+	if n := e.net; !e.jammed && !e.broken && n.cfg.Retries > 0 {
+		time.AfterFunc(n.cfg.Retries, func() {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			e.disconnect(errUnanswered)
+		})
+	}
+	e.jammed = true
 }
 
 func (e *endpoint) tellDown(err error) {
@@ -193,6 +222,7 @@ func (e *endpoint) Stop() {
 	}
 	e.stopped = true
 	e.disconnect(nil)
+	e.tellPeer()
 	if e.request != nil {
 		e.request.answer(nil, &fabric.RejectedError{})
 	}

@@ -52,6 +52,11 @@ type Config struct {
 	ReadsNeedRemoteWrite bool
 	ProbeTargets         bool // endpoints have one, and an empty read is a violation
 
+	// Retries, unless zero, is how long after its loss a request or a dial fails with ETIMEDOUT.
+	// An endpoint that fails then tells its peer only when it is stopped, unless it is
+	// like iWARP in ReadsNeedRemoteWrite.
+	Retries time.Duration
+
 	// Fault, if set, is asked at each call that can fail whether it should. It
 	// runs under the network's lock.
 	Fault func(call Call) error
@@ -138,14 +143,36 @@ func (n *Network) Cut() {
 	n.cut = true
 }
 
-// Break fails one endpoint, chosen by rng, with err. If its device is removed
-// too, its queues are never flushed.
-func (n *Network) Break(rng *rand.Rand, err error, removed bool) {
+// Mend ends Cut. What has been lost stays lost.
+func (n *Network) Mend() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if e := n.pick(rng); e != nil {
-		e.removed = removed
-		e.disconnect(err)
+	n.cut = false
+}
+
+// A Breakage is a way in which an endpoint fails.
+type Breakage uint8
+
+// The breakages.
+const (
+	Fails    Breakage = iota // its queues are flushed
+	Removed                  // they are not, and its peer is told
+	Overruns                 // they are not, and messages that it has taken but not reported are lost
+	Vanishes                 // both of those
+)
+
+// Break fails one endpoint, chosen by rng, with err.
+func (n *Network) Break(rng *rand.Rand, err error, how Breakage) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	e := n.pick(rng)
+	if e == nil {
+		return
+	}
+	e.removed, e.overrun = e.removed || how != Fails, e.overrun || how >= Overruns
+	e.disconnect(err)
+	if how == Removed || how == Vanishes {
+		e.tellPeer()
 	}
 }
 

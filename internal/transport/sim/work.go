@@ -24,14 +24,23 @@ func (e *endpoint) enqueue(s fabric.Send) error {
 	g := groupOf(s.Op)
 	e.inQueue[g]++
 	e.outstanding[g] = append(e.outstanding[g], s.ID)
-	lost := func() bool { return e.broken || e.peer.broken || e.net.cut }
+	lost := func() bool {
+		if e.broken || e.peer.broken || e.net.cut {
+			e.jam()
+		}
+		return e.jammed
+	}
 	e.wire.add(e.transit(len(s.Buf)+len(s.Tail)), func() {
 		if lost() || g == pushes && !e.execute(&s) {
 			return
 		}
 		e.completed[g].add(e.net.cfg.Delay, func() {
 			// The acknowledgement of a push has left already, whatever has become of the peer.
-			if g == pushes && !e.broken && !e.net.cut || g == pulls && !lost() && e.execute(&s) {
+			if g == pushes && e.net.cut {
+				e.ackLost = true
+				e.jam()
+			}
+			if g == pushes && !e.broken && !e.ackLost || g == pulls && !lost() && e.execute(&s) {
 				e.outstanding[g] = e.outstanding[g][1:]
 				e.complete(&s)
 			}

@@ -67,7 +67,7 @@ func Bare(err error) error {
 // by timeout of this process's running time, and then fails with
 // os.ErrDeadlineExceeded. Bytes that have arrived by then still count. If it
 // succeeds, conn is left without a deadline.
-func Await[T any](ctx context.Context, conn *net.TCPConn, timeout time.Duration, read func(io.Reader) (T, error)) (T, error) {
+func Await[T any](ctx context.Context, conn net.Conn, timeout time.Duration, read func(io.Reader) (T, error)) (T, error) {
 	var interruption sync.Once
 	interrupt := func() {
 		interruption.Do(func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) }) // fails only once closed
@@ -85,12 +85,12 @@ func Await[T any](ctx context.Context, conn *net.TCPConn, timeout time.Duration,
 
 // A lenientReader returns bytes that have arrived even after its deadline, which
 // package net does not.
-type lenientReader struct{ conn *net.TCPConn }
+type lenientReader struct{ conn net.Conn }
 
 func (r lenientReader) Read(p []byte) (int, error) {
 	n, err := r.conn.Read(p)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		if n = readArrived(r.conn, p); n > 0 {
+	if tcp, ok := r.conn.(*net.TCPConn); ok && errors.Is(err, os.ErrDeadlineExceeded) {
+		if n = readArrived(tcp, p); n > 0 {
 			return n, nil
 		}
 	}
