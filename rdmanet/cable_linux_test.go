@@ -119,7 +119,7 @@ func TestCableLossAndDelay(t *testing.T) {
 
 func TestCableCutIsNoticed(t *testing.T) {
 	c := onCable(t)
-	cfg := rdmanet.Config{KeepAlive: 2 * time.Second}
+	cfg := rdmanet.Config{KeepAlive: 2 * time.Second, OutageTimeout: -1}
 	idle, full := c.connect(cfg), c.connect(cfg)
 	waits := []func() error{startRead(t, idle), startWrite(t, full, make([]byte, 64<<20))}
 	if !c.listens { // its Read blocks, beside a Write that has filled the window

@@ -19,7 +19,7 @@ import (
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
 
-// These tests break the model NIC under running connections.
+// These tests break the model NIC under connections that have recovery turned off.
 
 const (
 	modelEventScript = "/dev/infiniband/fabric/event"
@@ -101,7 +101,7 @@ func onEachCardFault(t *testing.T, test func(*testing.T, int)) {
 	t.Parallel()
 	for i, fault := range cardFaults {
 		t.Run(fault.event, func(t *testing.T) {
-			onOwnFabric(t, func() { test(t, i) }, cardFaultVariable+"="+strconv.Itoa(i))
+			onOwnFabric(t, func() { test(t, i) }, cardFaultVariable+"="+strconv.Itoa(i), "RDMANET=outage=off")
 		})
 	}
 }

@@ -36,6 +36,7 @@ func shell(t testing.TB, line string) string {
 
 func TestLabDeviceRemoval(t *testing.T) {
 	needLab(t)
+	t.Cleanup(rdmanet.SetEnvironment("outage=off"))
 	ln := rdma.listen(t, rdmanet.ListenConfig{})
 	a, _ := rdma.pair(t)
 	b, _ := rdma.pair(t)

@@ -63,6 +63,7 @@ var roles = map[string]func(c *rdmanet.Conn, arg int) error{
 func playRole(role string, args []string) int {
 	arg, _ := strconv.Atoi(args[1])
 	d := rdmanet.Dialer{Timeout: patience, Config: peerConfig}
+	rdmanet.SetHeadStart(patience) // so that "auto" gives a Conn on a busy machine too
 	d.RemoteMemory = role == "export"
 	c, err := d.Dial("", args[0])
 	if err == nil {

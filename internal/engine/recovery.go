@@ -23,7 +23,7 @@ const (
 
 	// redialGrace is how long a redial may take after a sign that the peer has gone. A killed
 	// process disconnects, but so does a card that is removed, and any failure on iWARP.
-	redialGrace = 750 * time.Millisecond
+	redialGrace = 900 * time.Millisecond
 
 	// heartbeat is how often a dialer probes a silent link. The listener may have lost that
 	// link, and has no way to say so.
