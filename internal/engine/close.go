@@ -113,7 +113,7 @@ func (c *Conn) awaitDelivery() {
 	r, cl := c.runner, &c.closer
 	host, silentHosts := r.info.Remote.Addr(), &r.engine.silentHosts
 	cl.began = r.life.lastClose
-	cl.hostSilent = cl.linger < 0 && silentHosts.silentFor(host, cl.began-r.lastHeard())
+	cl.hostSilent = cl.linger < 0 && silentHosts.notedWithin(host, cl.began-r.lastHeard())
 	r.closers[c] = struct{}{}
 	r.wakeBy(c.nextCloseCheck(cl.began))
 	for !c.hasEnded() && !cl.timedOut {

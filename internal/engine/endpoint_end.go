@@ -24,6 +24,7 @@ type linkEnd struct {
 	flushed   bool          // a receive has failed, so no later one will succeed
 	drainDone bool          // nothing more can arrive, and finishDraining has been started
 	drainBy   time.Duration // when the phase draining ends
+	removed   bool          // its device has been
 	handedOn  bool          // the trunk has taken what the peer may lack, for another link
 
 	users     int // goroutines that use the endpoint without the lock
@@ -53,6 +54,7 @@ func (e *endpoint) down(err error, receiveFailed bool) {
 	if e.phase >= detached {
 		return
 	}
+	e.removed = e.removed || errors.Is(err, syscall.ENODEV)
 	if e.cause == nil && !errors.Is(err, fabric.ErrFlushed) {
 		e.cause = err
 	}

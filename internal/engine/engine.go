@@ -40,7 +40,8 @@ type shared struct {
 	pool        pool
 	ports       portTable
 	budget      link.Budget
-	silentHosts silentHosts
+	silentHosts recentHosts // that a Close has given up on, so that a server with many connections to one does not wait for each
+	redialers   recentHosts // that have moved a trunk
 	warnings    warnings
 	accepts     semaphore
 	releases    hostLimiter

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"syscall"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 	"github.com/rdmanet/rdmanet/internal/transport/tcpline"
@@ -28,11 +29,20 @@ func (r *runner) wantsLine() bool {
 
 // adoptProof makes the connection of a proof the line.
 func (r *runner) adoptProof(conn *net.TCPConn) {
-	// These fail only for a socket that has ended, which the line will report.
-	_ = conn.SetLinger(-1) // so that the kernel sends what it has if the process ends
-	_ = conn.SetKeepAliveConfig(tcpline.KeepAlive(r.cfg.KeepAlive > 0))
+	// The kernel must send what it has if the process ends. This fails only for a socket that has ended.
+	_ = conn.SetLinger(-1)
 	line, _ := tcpline.New(conn, false)
 	r.adoptLine(line)
+	r.applyKeepAlive()
+}
+
+// applyKeepAlive has TCP look out for a silent peer if it carries the present link, and otherwise not.
+func (r *runner) applyKeepAlive() {
+	if raw, ok := r.ep.raw.(socketEndpoint); ok {
+		_ = raw.SetKeepAlive(r.keepAlives.current) // a socket that refuses it keeps its own
+	} else if r.recovery.lineWorks {
+		r.recovery.line.SetKeepAlive(tcpline.KeepAlive(r.cfg.KeepAlive > 0))
+	}
 }
 
 func (r *runner) adoptLine(line *tcpline.Line) {
@@ -51,8 +61,18 @@ func (r *runner) lineEnded(err error) {
 	}
 	r.stopRecovery(fabric.ErrDisconnected)
 	if r.ep.phase == connected {
+		r.recovery.hungUpAt = r.now()
 		r.link.Probe()
+		r.schedule()
 	}
+}
+
+// hungUpEndsAt is when a link ends that has been silent since the peer hung up, or zero.
+func (r *runner) hungUpEndsAt() time.Duration {
+	if rec := r.recovery; rec != nil && rec.hungUpAt > r.lastHeard() {
+		return rec.hungUpAt + redialGrace
+	}
+	return 0
 }
 
 // closeLine is called without the lock, once the trunk has ended.
@@ -100,7 +120,7 @@ func (o *lineOwner) ChannelOpened(c *tcpline.Channel, purpose tcpline.Purpose) {
 	}
 	go func() {
 		if req := t.RequestOn(r.recovery.ctx, c, r.cfg.options()); req != nil {
-			r.handleRedial(req)
+			r.handleRedial(req, purpose == tcpline.Meeting)
 		}
 	}()
 }

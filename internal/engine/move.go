@@ -93,6 +93,7 @@ func (r *runner) moveTo(e *endpoint, next func() uint32) bool {
 	r.ep, r.link, rec.number, rec.goneAt = e, e.link, number, 0
 	r.callers.Follow(e.member)
 	e.start()
+	r.applyKeepAlive()
 	role, _ := r.role()
 	r.trunk.Attach(e.link, wire.Resumption{Received: r.trunk.Position(), Link: number}.Marshal(rec.ticket.Key, role, e.redial.nonce))
 	r.schedule()
@@ -107,6 +108,7 @@ func (r *runner) leaveLink() {
 		r.recovery.loss = errMoved
 	}
 	old.down(errMoved, false)
+	r.handOn()
 	old.stopDevice(errMoved)
 	old.member.Drain()
 	old.detach()
@@ -132,6 +134,9 @@ func (r *runner) resume(position uint64) error {
 		r.reportLoss(rec.loss)
 	}
 	r.reportMove()
+	if r.listener != nil {
+		r.engine.redialers.add(r.info.Remote.Addr())
+	}
 	if position != rec.position && !r.memoryIsStalled() {
 		rec.lostAt = 0
 	}

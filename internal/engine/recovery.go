@@ -45,9 +45,10 @@ type recovery struct {
 
 	line       *tcpline.Line // nil on the network "rdma"
 	lineWorks  bool
-	addresses  []netip.Addr // at the dialer: the others that the listener has named
-	epoch      uint32       // of the newest redial
-	number     uint32       // of the present link
+	hungUpAt   time.Duration // when the peer closed the line under a link that was up
+	addresses  []netip.Addr  // at the dialer: the others that the listener has named
+	epoch      uint32        // of the newest redial
+	number     uint32        // of the present link
 	candidates map[*endpoint]struct{}
 	expected   int         // at the listener: redials that it is answering
 	held       []*endpoint // at the dialer; see hold
@@ -81,7 +82,13 @@ func (r *runner) enableRecovery(ticket wire.Ticket) {
 
 // endsTrunk reports whether a link's cause is one that another link would not cure.
 func endsTrunk(cause error) bool {
-	return errors.Is(cause, syscall.EPROTO) || errors.Is(cause, syscall.EACCES) || errors.Is(cause, syscall.EFAULT)
+	return errors.Is(cause, syscall.EPROTO) || errors.Is(cause, syscall.EACCES) || errors.Is(cause, syscall.EFAULT) ||
+		errors.Is(cause, fabric.ErrPeerFault)
+}
+
+// isTCPTimeout reports whether TCP has given up on its peer. Linux then names the last obstacle that it knows of.
+func isTCPTimeout(cause error) bool {
+	return errors.Is(cause, syscall.ETIMEDOUT) || errors.Is(cause, syscall.EHOSTUNREACH) || errors.Is(cause, syscall.ENETUNREACH)
 }
 
 // mayRecover reports whether the trunk should outlive its present link.
@@ -90,7 +97,7 @@ func (r *runner) mayRecover() bool {
 	switch {
 	case rec == nil || rec.ruledOut || r.life.ended || r.trunk.PeerSaidBye() || endsTrunk(e.cause):
 		return false
-	case e.info.Soft && errors.Is(e.cause, syscall.ETIMEDOUT): // TCP has waited for as long as an outage may last
+	case e.info.Soft && isTCPTimeout(e.cause): // TCP has waited for as long as an outage may last
 		return false
 	case r.listener == nil:
 		return r.prover == nil || r.prover.provedAt != 0
@@ -106,7 +113,12 @@ func (r *runner) suspend() {
 		r.memory.Suspend()
 	}
 	r.ep.wakeRegionWriters()
-	if !r.mayRecover() {
+	r.handOn()
+}
+
+// handOn begins an outage, and has the trunk take what the peer may lack from the stopped link.
+func (r *runner) handOn() {
+	if !r.mayRecover() || r.ep.handedOn {
 		return
 	}
 	rec := r.recovery
@@ -124,6 +136,7 @@ func (r *runner) memoryIsStalled() bool { return r.memory != nil && r.memory.IsS
 // recover starts to look for another link, once the cause of a loss is known.
 func (r *runner) recover() {
 	rec, e := r.recovery, r.ep
+	r.handOn() // what has been found since the link stopped may have made it worth it
 	if !r.mayRecover() || rec.begun || rec.moving {
 		return
 	}
@@ -162,7 +175,7 @@ func (r *runner) hold(e *endpoint) bool {
 		return false
 	}
 	rec := r.recovery
-	if rec.lineWorks || r.memory != nil || len(rec.held) == maxHeld || e.peerDisconnected() || errors.Is(e.cause, syscall.ENODEV) {
+	if rec.lineWorks || r.memory != nil || len(rec.held) == maxHeld || e.peerDisconnected() || e.removed {
 		return false
 	}
 	rec.held = append(rec.held, e)
@@ -194,6 +207,8 @@ func (r *runner) outageEndsAt() time.Duration {
 func (r *runner) giveUpOutage(now time.Duration) {
 	rec := r.recovery
 	switch {
+	case rec.goneAt != 0 && now < rec.lostAt+r.cfg.OutageTimeout && r.engine.redialers.notedWithin(r.info.Remote.Addr(), redialGrace):
+		rec.goneAt = now + redialGrace // the host's trunks have failed together, and are taking their turns
 	case rec.goneAt != 0:
 		r.stopRecovery(fabric.ErrDisconnected)
 	case !r.keepAlives.current.Enable && r.trunk.IsQuiet() && !r.memoryIsStalled(): // TCP would not even have noticed

@@ -49,7 +49,7 @@ const (
 // A way is one means of making a link to the listener.
 type way struct {
 	dial    func(context.Context, fabric.Options) (fabric.Endpoint, error)
-	host    netip.Addr // invalid for a way over the line, which needs no limit
+	host    netip.Addr // invalid for the way over TCP, which asks nothing of a card and needs no limit
 	delay   time.Duration
 	refusal refusalMeaning
 }
@@ -115,11 +115,12 @@ func (r *runner) usualWays(onTCP bool) []way {
 	listener.refusal = meansGone
 	meeting, meets := r.engine.transport.(tcpline.Transport)
 	switch {
-	case meets && rec.lineWorks && onTCP:
-		return []way{{dial: overLine(rec.line, meeting, tcpline.Meeting)}}
-	case meets && rec.lineWorks: // if the line has been cut too, TCP may be slow to try it again
-		listener.delay = listenerDelay
-		return []way{{dial: overLine(rec.line, meeting, tcpline.Meeting)}, listener}
+	case meets && rec.lineWorks:
+		ways := []way{{dial: overLine(rec.line, meeting, tcpline.Meeting), host: listener.host}}
+		if listener.delay = listenerDelay; !onTCP { // if the line has been cut too, TCP may be slow to try it again
+			ways = append(ways, listener)
+		}
+		return ways
 	case rec.ticket.Port == 0:
 		return []way{listener}
 	}

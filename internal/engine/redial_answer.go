@@ -91,13 +91,14 @@ func (l *Listener) handleRedial(req fabric.Request) {
 	name, _ := wire.RedialName(req.Data())
 	found, _ := l.engine.resumable.Load(name)
 	if r, ok := found.(*runner); ok && r.cfg.RemoteMemory == l.cfg.RemoteMemory { // which decides what req opens
-		r.handleRedial(req)
+		r.handleRedial(req, true)
 	} else {
 		req.Reject(wire.RefusedTrunk.Marshal())
 	}
 }
 
-func (r *runner) handleRedial(req fabric.Request) {
+// handleRedial is the listener's, for a request that names r. One that needs no card waits for no other.
+func (r *runner) handleRedial(req fabric.Request, needsCard bool) {
 	redial, why := r.admitRedial(req.Data())
 	if why != 0 {
 		req.Reject(why.Marshal())
@@ -105,7 +106,11 @@ func (r *runner) handleRedial(req fabric.Request) {
 	}
 	go func() {
 		var e *endpoint
-		r.engine.accepts.do(func() { e = r.answerRedial(req, redial) })
+		if answer := func() { e = r.answerRedial(req, redial) }; needsCard {
+			r.engine.accepts.do(answer)
+		} else {
+			answer()
+		}
 		if e != nil {
 			timeout := time.NewTimer(openTimeout)
 			defer timeout.Stop()
@@ -116,11 +121,21 @@ func (r *runner) handleRedial(req fabric.Request) {
 		}
 		r.mu.Lock()
 		defer r.unlock()
-		if e != nil {
-			r.followDialer(e)
-		}
-		r.recovery.expected--
+		r.endRedial(e)
 	}()
+}
+
+// endRedial moves the trunk to the candidate e, or drops it. e is nil if none could be made.
+func (r *runner) endRedial(e *endpoint) {
+	rec, brokenOff := r.recovery, e == nil || e.peerDisconnected()
+	if e != nil {
+		r.followDialer(e)
+	}
+	// The dialer may have been killed in the middle of its redial.
+	if rec.expected--; brokenOff && rec.expected == 0 && !rec.lineWorks && r.ep.peerDisconnected() {
+		rec.goneAt = r.now() + redialGrace
+		r.schedule()
+	}
 }
 
 // admitRedial checks a request. One that is forged or repeated changes nothing.
@@ -130,7 +145,7 @@ func (r *runner) admitRedial(data []byte) (redial wire.Redial, why wire.Refusal)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case err != nil || rec.ruledOut || r.life.ended:
+	case err != nil || rec.ruledOut || r.life.ended || !r.wasProved():
 		return redial, wire.RefusedTrunk
 	case redial.Epoch <= rec.epoch || rec.expected == maxExpected:
 		return redial, wire.RefusedBacklog // an honest one may have been overtaken

@@ -57,6 +57,7 @@ func (r *runner) linkEnded() {
 		r.finish()
 		return
 	}
+	r.handOn()
 	r.ep.detach()
 	r.recover()
 	r.schedule()

@@ -161,7 +161,7 @@ func (r *runner) giveUpAt() (at time.Duration) {
 	case !r.wasProved():
 		at = e.startedAt + openTimeout
 	default:
-		at = trunk.Earliest(r.deadAt(), r.lingerEndsAt())
+		at = trunk.Earliest(r.deadAt(), r.lingerEndsAt(), r.hungUpEndsAt())
 	}
 	if at == 0 {
 		return 0

@@ -25,6 +25,9 @@ func unhex(s string) []byte {
 const noLoopback, noBeacon = " 00000000000000000000000000000000 ", " 00000000 0000000000000000 "
 
 var goldenHellos = map[string]Hello{
+	"52444d4e 02 38 08 00 0001 0004 0008 0000 00000040 00000400 0102030405060708090a0b0c0d0e 8002" + noBeacon + "00000000": {
+		Version: 2, Windows: 1, Features: Recovery, Slots: MinSlots, SlotSize: MinSlotSize, Window: MinWindow, Ticket: Ticket{goldenKey, 0x8002},
+	},
 	"52444d4e 02 38 02 10 0400 0000 000e 0000 00000800 00080000" + noLoopback + noBeacon + "01020304": {
 		Version: 2, Shares: true, ReadDepth: 16, Windows: 1024, Slots: 14, SlotSize: 2048, Window: 512 << 10, Addresses: 0x01020304,
 	},

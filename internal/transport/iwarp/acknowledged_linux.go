@@ -6,14 +6,11 @@ import "golang.org/x/sys/unix"
 func (e *endpoint) Acknowledged() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if _, staged := e.sock.(*stagedSocket); staged || !e.flowing() || e.tx.err != nil || e.tx.work.Len() > 0 || !e.tx.batch.empty() {
+	sock, direct := e.sock.(*directSocket)
+	if !direct || !e.flowing() || e.tx.err != nil || e.tx.work.Len() > 0 || !e.tx.batch.empty() {
 		return false
 	}
 	// The count is of the bytes that TCP has taken and the peer has not acknowledged.
-	unacknowledged := -1
-	raw, err := e.tcp.SyscallConn()
-	if err == nil {
-		_ = raw.Control(func(fd uintptr) { unacknowledged, err = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) // a closed socket leaves -1
-	}
+	unacknowledged, err := unix.IoctlGetInt(sock.fd, unix.SIOCOUTQ)
 	return err == nil && unacknowledged == 0
 }

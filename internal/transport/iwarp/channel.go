@@ -9,7 +9,7 @@ import (
 
 // This file runs an endpoint on a channel of a trunk's TCP connection, for when no card can carry the trunk.
 
-// DialOn implements [tcpline.Transport].
+// DialOn implements [tcpline.Transport]. The line keeps its keepalive until SetKeepAlive is called.
 func (p Provider) DialOn(_ context.Context, c *tcpline.Channel, opts fabric.Options) (fabric.Endpoint, error) {
 	return newEndpoint(p, c, opts, nil), nil
 }

@@ -136,7 +136,7 @@ func (e *endpoint) newSocket() (socket, error) {
 	if !isChannel {
 		return newSocket(e.tcp, e.provider.staged)
 	}
-	return newChannelSocket(c), e.tcp.SetKeepAliveConfig(keepAlive(e.opts))
+	return newChannelSocket(c), nil
 }
 
 // emptyWork returns an operation that moves nothing and yields no completion.

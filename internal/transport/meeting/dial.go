@@ -36,6 +36,8 @@ type Transport struct {
 
 	tried   []attempt
 	untried bool // the last attempt has left another path
+
+	lineTurns hostTurns // of a listener, for the meetings on its trunks' lines
 }
 
 // An attempt is a path that carried nothing.

@@ -26,14 +26,14 @@ func (t *Transport) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Lis
 }
 
 func listen(addr netip.AddrPort, opts fabric.Options, own func() ([]ownAddress, error)) (fabric.Listener, error) {
-	g := &greeter{opts: opts, own: own}
+	g := &greeter{opts: opts, own: own, turns: new(hostTurns)}
 	return tcplink.Listen(net.ListenConfig{KeepAlive: -1, KeepAliveConfig: tcpline.KeepAlive(opts.KeepAlive > 0)}, addr, opts, stepTimeout,
 		func(ctx context.Context, conn *net.TCPConn) fabric.Request { return g.greet(ctx, conn) })
 }
 
 // RequestOn implements [tcpline.Transport].
 func (t *Transport) RequestOn(ctx context.Context, c *tcpline.Channel, opts fabric.Options) fabric.Request {
-	g := &greeter{opts: opts, own: func() ([]ownAddress, error) { return ownAddresses(t.Only) }}
+	g := &greeter{opts: opts, own: func() ([]ownAddress, error) { return ownAddresses(t.Only) }, turns: &t.lineTurns}
 	r := g.greet(ctx, c)
 	if r == nil {
 		_ = c.Close() // only a second call fails
@@ -45,7 +45,7 @@ func (t *Transport) RequestOn(ctx context.Context, c *tcpline.Channel, opts fabr
 type greeter struct {
 	opts  fabric.Options
 	own   func() ([]ownAddress, error)
-	turns hostTurns
+	turns *hostTurns
 }
 
 func (g *greeter) greet(ctx context.Context, conn net.Conn) fabric.Request {

@@ -1,13 +1,17 @@
 package tcpline
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net"
+	"os"
 	"slices"
+	"time"
 
+	"github.com/rdmanet/rdmanet/internal/deadline"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -21,42 +25,84 @@ type Transport interface {
 	RequestOn(ctx context.Context, c *Channel, opts fabric.Options) fabric.Request
 }
 
-// A Channel is a byte stream on a line. It is a net.Conn whose Write never waits.
+// maxUnread is how many unread bytes make a channel hold up its line. No meeting has that many.
+const maxUnread = 64 << 10
+
+// A Channel is a byte stream on a line. It is a net.Conn whose Write never waits. The line's
+// lock guards it.
 type Channel struct {
-	net.Conn          // the end of a pipe that is read
-	input    net.Conn // its other end, which the line writes to
-	line     *Line
-	id       uint32
+	line *Line
+	id   uint32
+
+	unread   bytes.Buffer
+	atEOF    bool // the peer has closed it
+	deadline *deadline.Deadline
 }
 
 // addChannel is called with the lock.
 func (l *Line) addChannel(id uint32) *Channel {
-	c := &Channel{line: l, id: id}
-	c.Conn, c.input = net.Pipe()
+	c := &Channel{line: l, id: id, deadline: deadline.New(&l.mu, l.changed.Broadcast)}
 	l.channels[id] = c
-	if l.err != nil {
-		c.endInput()
-	}
 	return c
 }
-
-func (c *Channel) endInput() { _ = c.input.Close() } // a pipe's never fails
 
 // isOpen is called with the line's lock.
 func (c *Channel) isOpen() bool { return c.line.channels[c.id] == c }
 
-// Read returns io.EOF once the peer has closed the channel or the line.
-func (c *Channel) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if errors.Is(err, io.EOF) {
-		c.line.mu.Lock()
-		defer c.line.mu.Unlock()
-		if !errors.Is(c.line.err, ErrHangUp) {
-			err = cmp.Or(c.line.err, err)
-		}
+// receive takes bytes that have arrived, once there is space. A closed channel drops them.
+func (c *Channel) receive(p []byte) {
+	l := c.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for c.unread.Len() >= maxUnread && c.isOpen() && !l.closed {
+		l.changed.Wait()
 	}
-	return n, err
+	if c.isOpen() && !l.closed {
+		c.unread.Write(p)
+		l.changed.Broadcast()
+	}
 }
+
+// Read returns io.EOF once the peer has closed the channel or the line. It returns bytes
+// that have arrived even after its deadline.
+func (c *Channel) Read(p []byte) (int, error) {
+	l := c.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for {
+		switch {
+		case !c.isOpen():
+			return 0, net.ErrClosed
+		case c.unread.Len() > 0:
+			l.changed.Broadcast()
+			return c.unread.Read(p)
+		case c.atEOF || errors.Is(l.err, ErrHangUp):
+			return 0, io.EOF
+		case l.err != nil:
+			return 0, l.err
+		case c.deadline.Passed():
+			return 0, os.ErrDeadlineExceeded
+		}
+		l.changed.Wait()
+	}
+}
+
+// SetReadDeadline is net.Conn's.
+func (c *Channel) SetReadDeadline(t time.Time) error {
+	c.line.mu.Lock()
+	defer c.line.mu.Unlock()
+	if !c.isOpen() {
+		return net.ErrClosed
+	}
+	c.deadline.Set(t)
+	return nil
+}
+
+// SetDeadline is SetReadDeadline.
+func (c *Channel) SetDeadline(t time.Time) error { return c.SetReadDeadline(t) }
+
+// SetWriteDeadline does nothing.
+func (c *Channel) SetWriteDeadline(time.Time) error { return nil }
 
 // Write queues a copy of p. If the line has failed, Read and Flush say so.
 func (c *Channel) Write(p []byte) (int, error) {
@@ -94,13 +140,14 @@ func (c *Channel) Close() error {
 		return net.ErrClosed
 	}
 	delete(l.channels, c.id)
+	c.deadline.Stop()
 	l.changed.Broadcast()
 	if l.owner == nil {
 		l.close()
 	} else {
 		l.send(kindClose, 0, c.id, nil)
 	}
-	return c.Conn.Close()
+	return nil
 }
 
 // Socket returns the line's TCP connection, for its options.

@@ -2,7 +2,7 @@
 // connection is called the trunk's line. Its end shows that the peer has gone, and it carries
 // channels: byte streams on which the two ends can make another link when the last has failed.
 //
-// A channel has no flow control. One that is not read holds up the line until it is closed.
+// A channel has no flow control. One that has many unread bytes holds up the line.
 package tcpline
 
 import (
@@ -70,7 +70,7 @@ type Line struct {
 	conn *net.TCPConn
 
 	mu       sync.Mutex // guards the rest, and the channels' fields
-	changed  sync.Cond  // bytes have been written, or a channel or the line has ended
+	changed  sync.Cond  // bytes have been written, have arrived or have been read, or something has ended
 	owner    Owner
 	channels map[uint32]*Channel // that are open at this end
 	lastID   uint32
@@ -97,6 +97,11 @@ func New(conn *net.TCPConn, withFirst bool) (l *Line, first *Channel) {
 // Whether the peer lives is for the trunk's link to say, so TCP is given two hours.
 func KeepAlive(enable bool) net.KeepAliveConfig {
 	return net.KeepAliveConfig{Enable: enable, Idle: time.Minute, Interval: time.Minute, Count: 120}
+}
+
+// SetKeepAlive sets the keepalive of the TCP connection.
+func (l *Line) SetKeepAlive(k net.KeepAliveConfig) {
+	_ = l.conn.SetKeepAliveConfig(k) // it fails only for a socket that has ended, which the owner is told
 }
 
 // Adopt gives the line an owner, who must close it. It returns why the line has ended, if it has.
@@ -138,6 +143,7 @@ func (l *Line) Reset() {
 
 func (l *Line) close() {
 	l.closed = true
+	l.changed.Broadcast()
 	if l.writing {
 		_ = l.conn.SetWriteDeadline(time.Now().Add(closeTimeout)) // it fails only for a closed socket
 	} else {
@@ -191,10 +197,6 @@ func (l *Line) read() {
 	}
 	l.mu.Lock()
 	l.err = err
-	for _, c := range l.channels {
-		c.endInput()
-	}
-	l.changed.Broadcast()
 	l.close()
 	owner := l.owner
 	l.mu.Unlock()
@@ -223,20 +225,23 @@ func (l *Line) readFrame() error {
 	case k == kindOpen:
 		l.accept(id, purpose)
 	case k == kindClose && c != nil:
-		c.endInput()
+		l.mu.Lock()
+		c.atEOF = true
+		l.changed.Broadcast()
+		l.mu.Unlock()
 	case k == kindLost && owner != nil:
 		owner.LinkLost(id)
 	}
 	return nil
 }
 
-// readBody gives the next bytes to the reader of c. If c is nil or gets closed, they are dropped.
+// readBody gives the next bytes to the reader of c. If c is nil, they are dropped.
 func (l *Line) readBody(c *Channel, size int) error {
 	buf := bodies.Get().(*[maxBody]byte)
 	defer bodies.Put(buf)
 	_, err := io.ReadFull(l.conn, buf[:size])
-	if err == nil && c != nil && size > 0 {
-		_, _ = c.input.Write(buf[:size])
+	if err == nil && c != nil {
+		c.receive(buf[:size])
 	}
 	return err
 }
