@@ -35,6 +35,9 @@ func rdmaCollector() prometheus.Collector {
 		counter("protocol_errors", "Peers that broke the protocol.", m.ProtocolErrors)
 		counter("failures", "Silent peers and failed devices.", m.Failures)
 		counter("unconfirmed", "Closes that could not confirm delivery.", m.Unconfirmed)
+		counter("link_losses", "Queue pairs that failed under a trunk.", m.LinkLosses)
+		counter("moves", "Trunks that went on over another card, or over TCP.", m.Moves)
+		counter("returns", "Trunks that went on over their first card.", m.Returns)
 		counter("stalls", "Writes that waited for credit.", m.Stalls)
 
 		desc := prometheus.NewDesc("rdmanet_fallbacks_total", "Dials on auto that gave TCP.", []string{"reason"}, nil)

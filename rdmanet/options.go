@@ -24,7 +24,7 @@ func (c *Conn) SetKeepAlivePeriod(d time.Duration) error {
 // SetKeepAliveConfig configures the probes, with the defaults of [net.KeepAliveConfig].
 // A device repeats a probe by itself, so on a card the connection sends one and waits
 // for Count times Interval, and for at least ten times [Config.AckTimeout]. An InfiniBand
-// or RoCE device gives up sooner, after its own seven tries.
+// or RoCE device gives up sooner, after its own seven tries. [Config.OutageTimeout] starts then.
 func (c *Conn) SetKeepAliveConfig(config net.KeepAliveConfig) error {
 	return c.wrap("set", c.s.SetKeepAliveConfig(config))
 }

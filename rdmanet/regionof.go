@@ -50,7 +50,8 @@ func RegionOfDMABuf(fd int, offset int64, size int) (*Region, error) {
 //
 // A deadline or a Close, of c or of r, stops it from sending more, and it returns once
 // the device has sent what it had been given. If the link is down, so that nothing leaves
-// for a second, it ends the connection to make the device let go of the memory.
+// for a second, it gives up that link to make the device let go of the memory. Unless
+// recovery is off, the connection goes on over another.
 func (c *Conn) WriteRegion(r *Region, off, n int) (int, error) {
 	if r.isMissing() {
 		return 0, c.wrap("write", errNoRegion)

@@ -83,6 +83,7 @@ func newFlags(o *options, raw *rawOptions) *pflag.FlagSet {
 	o.overrides.define(f, "keepalive", "probe a peer after this `TIME` of silence, or off")
 	o.overrides.define(f, "tos", "IP type of service, a `BYTE` that picks RoCE's traffic class")
 	o.overrides.define(f, "acktimeout", "`TIME` before the device sends a packet again")
+	o.overrides.define(f, "outage", "give up after this `TIME` without a way to the peer, or off")
 	o.overrides.define(f, "device", "`DEVICE` or DEVICE:PORT that the network verbs uses")
 	o.overrides.define(f, "share", "`MODE` off gives each connection a queue pair of its own")
 	o.overrides.define(f, "log", "library's log `LEVEL`: debug, info, warn or off")

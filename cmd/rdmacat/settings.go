@@ -12,7 +12,7 @@ import (
 )
 
 // settingFlags names the flags that stand for the keys of RDMANET that tune a connection.
-const settingFlags = "spin keepalive tos acktimeout device share log"
+const settingFlags = "spin keepalive tos acktimeout outage device share log"
 
 // overrides are the settings that flags have given.
 type overrides struct {

@@ -20,6 +20,7 @@ func TestFlagsWinOverTheVariable(t *testing.T) {
 		"":                                 {Spin: time.Millisecond, KeepAlive: time.Minute, TOS: 8, AckTimeout: time.Second},
 		"--spin off --tos=0x68":            {Spin: -1, KeepAlive: time.Minute, TOS: 104, AckTimeout: time.Second},
 		"--keepalive 5s --acktimeout 2S":   {Spin: time.Millisecond, KeepAlive: 5 * time.Second, TOS: 8, AckTimeout: 2 * time.Second},
+		"--outage off":                     {Spin: time.Millisecond, KeepAlive: time.Minute, TOS: 8, AckTimeout: time.Second, OutageTimeout: -1},
 		"--share off":                      {Spin: time.Millisecond, KeepAlive: time.Minute, TOS: 8, AckTimeout: time.Second, DisableSharing: true},
 		"--tos 0 --spin default --log off": {KeepAlive: time.Minute, AckTimeout: time.Second},
 	} {

@@ -23,6 +23,8 @@ func TestParse(t *testing.T) {
 		"spin=0s,keepalive=-1":                {Spin: -1, KeepAlive: -1},
 		"spin=1ms,spin=auto,keepalive=on":     {},
 		"log=debug,log=off,tos=0":             {},
+		"outage=30s":                          {OutageTimeout: 30 * time.Second},
+		"outage=off":                          {OutageTimeout: -1},
 		"acktimeout=1s,acktimeout=default":    {},
 		"tos=0X68,log=warning":                {TOS: 104, Log: zapcore.WarnLevel},
 		"device=roceP2s0/1:3, MLX5_1,tos=1":   {Device: "roceP2s0:1:3,MLX5_1", TOS: 1},

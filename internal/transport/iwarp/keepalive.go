@@ -16,7 +16,7 @@ const maxKeepAliveProbes = 127
 func withUsualCount(k net.KeepAliveConfig, patience time.Duration) net.KeepAliveConfig {
 	k.Count = keepAliveProbes
 	if rest := patience - k.Idle; k.Enable && rest > keepAliveProbes*k.Interval {
-		k.Interval = (max(k.Interval, rest/maxKeepAliveProbes) + time.Second - 1).Truncate(time.Second)
+		k.Interval = (max(k.Interval, rest/maxKeepAliveProbes+1) + time.Second - 1).Truncate(time.Second)
 		k.Count = int(min((rest+k.Interval-1)/k.Interval, maxKeepAliveProbes))
 	}
 	return k

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
 func TestSetKeepAliveReachesTheSocketAndTheWatch(t *testing.T) {
@@ -30,4 +32,17 @@ func TestSetKeepAliveReachesTheSocketAndTheWatch(t *testing.T) {
 	}
 	check(t, e.SetKeepAlive(net.KeepAliveConfig{Idle: time.Second, Interval: time.Second}))
 	want(unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0)
+}
+
+func TestKeepAliveLastsForThePatience(t *testing.T) {
+	for _, period := range []time.Duration{time.Second, 15 * time.Second} {
+		for _, patience := range []time.Duration{2 * time.Minute, time.Hour} {
+			e := &endpoint{opts: fabric.Options{KeepAlive: period, Patience: patience}}
+			k := keepAlive(e.opts)
+			total := k.Idle + time.Duration(k.Count)*k.Interval
+			if k.Count > maxKeepAliveProbes || total < patience || total >= patience+k.Interval || e.silenceLimit() != patience {
+				t.Errorf("a patience of %v gives %+v, and the watch %v", patience, k, e.silenceLimit())
+			}
+		}
+	}
 }

@@ -12,8 +12,14 @@ import (
 
 // This file chooses which two addresses a connection joins.
 
-// failureLasts is how long a path that carried nothing comes after all others.
-const failureLasts = 5 * time.Minute
+const (
+	// failureLasts is how long a path that carried nothing for a dial comes after all others.
+	failureLasts = 5 * time.Minute
+
+	// A path stalls if a link on it times out, or a redial does. That says little, since every
+	// path does so in an outage. It only makes the next redials take the other paths in turn.
+	stallLasts = 5 * time.Second
+)
 
 // A path is an address of this host and one of the peer's.
 type path struct {
@@ -42,9 +48,10 @@ func (p path) ends() [2]hostPort { return [2]hostPort{{port: p.local.port}, {p.h
 // A chooser spreads connections over ports, and avoids paths that have failed. The zero
 // value is ready.
 type chooser struct {
-	mu       sync.Mutex // guards the rest
-	load     map[hostPort]int
-	failedAt map[path]time.Time
+	mu        sync.Mutex // guards the rest
+	load      map[hostPort]int
+	failedAt  map[path]time.Time
+	stalledAt map[path]time.Time
 }
 
 // paths is the process's chooser.
@@ -108,8 +115,12 @@ func (c *chooser) take(candidates []path) path {
 	load := func(p path) int { return c.load[p.ends()[0]] + c.load[p.ends()[1]] }
 	best := slices.MinFunc(candidates, func(a, b path) int {
 		prefer := func(has func(path) bool) int { return cmp.Compare(rank(has(a)), rank(has(b))) }
+		aPorts, aPath := c.lastStalls(a)
+		bPorts, bPath := c.lastStalls(b)
 		return cmp.Or(
-			c.lastFailure(a).Compare(c.lastFailure(b)),
+			aPorts.Compare(bPorts),
+			prefer(func(p path) bool { return time.Since(c.failedAt[p]) > failureLasts }),
+			aPath.Compare(bPath),
 			cmp.Compare(a.remote.reach(), b.remote.reach()),
 			prefer(func(p path) bool { return p.local.sameAs(p.remote) }), // a dial to this host
 			cmp.Compare(b.megabits(), a.megabits()),
@@ -124,12 +135,21 @@ func (c *chooser) take(candidates []path) path {
 	return best
 }
 
-// lastFailure returns when p last carried nothing, or the zero time if that is long ago. The lock is held.
-func (c *chooser) lastFailure(p path) time.Time {
-	if at := c.failedAt[p]; time.Since(at) <= failureLasts {
-		return at
+// lastStalls returns when a path between the ports of p last stalled, and when p itself did. A
+// time that is long ago is zero. The lock is held.
+func (c *chooser) lastStalls(p path) (ofPorts, ofPath time.Time) {
+	for other, at := range c.stalledAt {
+		if other.ends() != p.ends() || time.Since(at) > stallLasts {
+			continue
+		}
+		if at.After(ofPorts) {
+			ofPorts = at
+		}
+		if other == p {
+			ofPath = at
+		}
 	}
-	return time.Time{}
+	return ofPorts, ofPath
 }
 
 func rank(preferred bool) int {
@@ -160,19 +180,24 @@ func (c *chooser) countLocked(p path, n int) {
 }
 
 // noteFailure makes p the last choice for a while.
-func (c *chooser) noteFailure(p path) {
+func (c *chooser) noteFailure(p path) { c.note(&c.failedAt, p, failureLasts) }
+
+func (c *chooser) noteStall(p path) { c.note(&c.stalledAt, p, stallLasts) }
+
+func (c *chooser) note(times *map[path]time.Time, p path, lasts time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.failedAt, func(_ path, at time.Time) bool { return time.Since(at) > failureLasts })
-	if c.failedAt == nil {
-		c.failedAt = map[path]time.Time{}
+	maps.DeleteFunc(*times, func(_ path, at time.Time) bool { return time.Since(at) > lasts })
+	if *times == nil {
+		*times = map[path]time.Time{}
 	}
-	c.failedAt[p] = time.Now()
+	(*times)[p] = time.Now()
 }
 
-// noteSuccess undoes noteFailure.
+// noteSuccess undoes noteFailure, and noteStall for all paths between the same ports.
 func (c *chooser) noteSuccess(p path) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.failedAt, p)
+	maps.DeleteFunc(c.stalledAt, func(other path, _ time.Time) bool { return other.ends() == p.ends() })
 }

@@ -35,6 +35,7 @@ type Transport struct {
 	Only settings.Devices // the ports that it may use
 
 	tried   []attempt
+	redial  bool // it makes one of a trunk's redials
 	untried bool // the last attempt has left another path
 
 	lineTurns hostTurns // of a listener, for the meetings on its trunks' lines
@@ -86,7 +87,7 @@ func (t *Transport) DialOn(ctx context.Context, c *tcpline.Channel, opts fabric.
 // meet takes over conn.
 func (t *Transport) meet(ctx context.Context, conn net.Conn, own []ownAddress, opts fabric.Options) (_ fabric.Endpoint, err error) {
 	if opts.ForRedials { // which run beside each other, and are not the attempts of one dial
-		t = &Transport{Only: t.Only}
+		t = &Transport{Only: t.Only, redial: true}
 	}
 	d := &dialer{transport: t, endpoint: endpoint{conn: conn, opts: opts}}
 	if d.path, err = t.choose(ctx, conn, own); err != nil {
@@ -184,7 +185,11 @@ func ask(ctx context.Context, conn net.Conn, m message, timeout time.Duration) (
 
 // pathFailed records that p carried nothing, and returns the dial's error.
 func (t *Transport) pathFailed(p path, cause error) error {
-	paths.noteFailure(p)
+	if t.redial {
+		paths.noteStall(p)
+	} else {
+		paths.noteFailure(p)
+	}
 	ibverbs.CountChange() // the next attempt looks at the ports afresh
 	t.tried = append(t.tried, attempt{p, cause})
 	return &pathError{tried: t.tried}

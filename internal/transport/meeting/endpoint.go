@@ -142,7 +142,7 @@ func isHangUp(err error) bool {
 // The next dial then prefers another path.
 func (e *endpoint) ReportCause(err error) {
 	if e.unanswered = errors.Is(err, syscall.ETIMEDOUT); e.unanswered {
-		paths.noteFailure(e.path)
+		paths.noteStall(e.path)
 	}
 }
 
