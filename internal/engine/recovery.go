@@ -27,7 +27,11 @@ const (
 
 	// heartbeat is how often a dialer probes a silent link. The listener may have lost that
 	// link, and has no way to say so.
-	heartbeat = time.Second
+	heartbeat = 750 * time.Millisecond
+
+	// recoveryDrainGrace replaces drainGrace for a link that has failed here. The peer will send
+	// again what it has missed, but may not know that it must before the link is released.
+	recoveryDrainGrace = 20 * time.Millisecond
 
 	// maxHeld bounds the failed links that a dialer keeps from disconnecting.
 	maxHeld = 4
@@ -143,6 +147,7 @@ func (r *runner) recover() {
 	rec.begun = true
 	if !e.peerDisconnected() { // which is no loss if the peer has gone
 		r.reportLoss(e.cause)
+		e.drainBy = min(e.drainBy, r.now()+recoveryDrainGrace)
 	} else if !e.info.Soft {
 		rec.loss = e.cause
 	}

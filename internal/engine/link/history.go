@@ -37,6 +37,11 @@ type history struct {
 	start int
 	grown bool // beyond idleLogSize, in this period
 
+	// mark is a place in log, behind the message with the number marked. The log is cut only
+	// there, which saves a walk through it for each acknowledgement.
+	mark   int
+	marked uint64
+
 	long       fifo.Queue[longMessage]
 	slots      int    // that those lie in
 	sentBefore uint64 // the last message of the previous period
@@ -53,17 +58,17 @@ type longMessage struct {
 }
 
 // Keep makes the link keep the messages that are sent from now on.
-func (l *Link) Keep() { l.history.on, l.history.oldest = true, l.queue.sent+1 }
+func (l *Link) Keep() { l.history = history{on: true, oldest: l.queue.sent + 1, marked: l.queue.sent} }
 
 // keep adds the newest message, which is as for send.
 func (l *Link) keep(slot *Slot, message []byte, tail *Tail) {
 	h, frames := &l.history, message[wire.HeaderSize:]
 	if tail == nil && len(message) <= SmallSlot {
-		h.makeSpace(lengthSize + len(frames))
+		l.makeSpace(lengthSize + len(frames))
 		h.log = append(binary.NativeEndian.AppendUint16(h.log, uint16(len(frames))), frames...)
 		return
 	}
-	h.makeSpace(lengthSize)
+	l.makeSpace(lengthSize)
 	h.log = binary.NativeEndian.AppendUint16(h.log, isLong)
 	m := longMessage{number: l.queue.sent}
 	switch {
@@ -71,16 +76,26 @@ func (l *Link) keep(slot *Slot, message []byte, tail *Tail) {
 		m.frames, m.slot = frames, slot
 		slot.users++
 		h.slots++
+		l.hasBorrowed = l.hasBorrowed || h.slots == 1
 	case !tail.DeviceOnly:
 		m.tail, m.stream = tail.Bytes, tail.Stream
 	}
 	h.long.Push(m)
 }
 
+// keepData is keep for a short message with one Data frame.
+func (l *Link) keepData(stream uint32, p []byte) {
+	h := &l.history
+	l.makeSpace(lengthSize + wire.FrameHeaderSize + len(p))
+	entry := binary.NativeEndian.AppendUint16(h.log, uint16(wire.FrameHeaderSize+len(p)))
+	h.log = append(wire.AppendFrameHeader(entry, wire.Data, stream, len(p)), p...)
+}
+
 // makeSpace sees that the log can take n more bytes.
-func (h *history) makeSpace(n int) {
-	if len(h.log)+n > cap(h.log) {
+func (l *Link) makeSpace(n int) {
+	if h := &l.history; len(h.log)+n > cap(h.log) {
 		h.moveToFront(n)
+		l.hasBorrowed = true
 	}
 }
 
@@ -90,7 +105,7 @@ func (h *history) moveToFront(n int) {
 		h.log = make([]byte, 0, 2*size)
 		h.grown = cap(h.log) > idleLogSize
 	}
-	h.log, h.start = append(h.log[:0], live...), 0
+	h.log, h.mark, h.start = append(h.log[:0], live...), h.mark-h.start, 0
 }
 
 // next removes the oldest entry of the log. It returns its frames, unless the message is long.
@@ -107,14 +122,15 @@ func (h *history) next() (frames []byte, long bool) {
 // forget drops the messages up to the one with that number.
 func (l *Link) forget(upTo uint64) {
 	h := &l.history
-	for h.oldest <= upTo {
-		if _, long := h.next(); long {
-			m := h.long.Pop()
-			l.letGo(&m)
-		}
+	for h.long.Len() > 0 && h.long.At(0).number <= upTo {
+		m := h.long.Pop()
+		l.letGo(&m)
 	}
-	if h.start == len(h.log) {
-		h.log, h.start = h.log[:0], 0
+	switch sent := l.queue.sent; {
+	case upTo == sent:
+		h.log, h.start, h.oldest, h.mark, h.marked = h.log[:0], 0, sent+1, 0, sent
+	case upTo >= h.marked:
+		h.start, h.oldest, h.mark, h.marked = h.mark, h.marked+1, len(h.log), sent
 	}
 }
 
@@ -165,7 +181,7 @@ func (l *Link) trimHistory() {
 		l.moveToHeap(h.long.At(i))
 	}
 	if h.grown && h.sentBefore == l.queue.sent {
-		h.log, h.start, h.grown = slices.Clone(h.log[h.start:]), 0, false
+		h.log, h.mark, h.start, h.grown = slices.Clone(h.log[h.start:]), h.mark-h.start, 0, false
 	}
 	h.sentBefore = l.queue.sent
 }
@@ -175,7 +191,11 @@ func (l *Link) trimHistory() {
 func (l *Link) TakeUnacknowledged() (all []byte) {
 	h := &l.history
 	for h.on && h.oldest <= l.queue.sent {
+		acknowledged := h.oldest <= l.acknowledged
 		frames, long := h.next()
+		if acknowledged {
+			continue
+		}
 		if long {
 			m := h.long.Pop()
 			if l.moveToHeap(&m); m.frames == nil {

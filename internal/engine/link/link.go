@@ -75,6 +75,8 @@ type Link struct {
 	batch fabric.Batch // the work that Post will hand to the device
 	block []byte
 
+	hasBorrowed bool // since HasBorrowed was last called
+
 	large  largeSlots
 	credit credit
 	queue  sendQueue

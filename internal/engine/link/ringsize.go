@@ -85,6 +85,7 @@ func (l *Link) noteTraffic(n int, starved bool, now time.Duration) {
 
 func (l *Link) growRing() {
 	r, z := &l.ring, &l.ring.size
+	l.hasBorrowed = true
 	switch {
 	case z.shape == large:
 		// If each end has waited for the other, the ring is shorter than the path.
@@ -119,6 +120,13 @@ func (l *Link) LargeRingBytes() int {
 		return 0
 	}
 	return l.ring.size.largeSlots * LargeSlot
+}
+
+// HasBorrowed reports whether the link has taken memory since the last call, so that PeriodEnd
+// may no longer be zero.
+func (l *Link) HasBorrowed() (has bool) {
+	has, l.hasBorrowed = l.hasBorrowed, false
+	return has
 }
 
 // PeriodEnd is when EndPeriod is due, or zero if the link has nothing to give back.

@@ -58,6 +58,7 @@ const (
 	signalled sendFlags = 1 << iota
 	bulk
 	asking // for an acknowledgement
+	kept   // by the caller, in the history
 )
 
 // A Tail is registered memory of the application's that is the body of a message's frame.
@@ -97,6 +98,7 @@ func (l *Link) NoteWait(forBulk bool) {
 	}
 	if q.shortages++; q.shortages >= growAfterShortages {
 		q.small.grow(l.large.pool)
+		l.hasBorrowed = true
 	}
 }
 
@@ -135,13 +137,18 @@ func (l *Link) Send(slot *Slot, message []byte, confirm bool) {
 	}
 }
 
-// SendData adds to the batch a short message with one Data frame. Post follows at once.
-func (l *Link) SendData(stream uint32, p []byte) {
+// PostData posts a short message with one Data frame, and returns as Post does.
+func (l *Link) PostData(stream uint32, p []byte) (done []fabric.Completion, err error) {
 	slot := &l.queue.scratch
 	if headersSize+len(p) > min(l.info.MaxInline, len(slot.buf)) {
 		slot = l.queue.small.take()
 	}
-	l.send(slot, append(wire.AppendFrameHeader(slot.buf[:wire.HeaderSize], wire.Data, stream, len(p)), p...), nil, 0)
+	l.send(slot, append(wire.AppendFrameHeader(slot.buf[:wire.HeaderSize], wire.Data, stream, len(p)), p...), nil, kept)
+	done, err = l.Post()
+	if l.history.on { // only now, so that the peer does not wait for the copy
+		l.keepData(stream, p)
+	}
+	return done, err
 }
 
 // SendsProveArrival reports whether the completion of a send confirms it. Where it does
@@ -196,7 +203,7 @@ func (l *Link) send(slot *Slot, message []byte, tail *Tail, flags sendFlags) {
 	l.credit.use()
 	l.putHeader(message, flags&asking != 0 || l.history.long.Len() >= askAfterLong)
 	q.sent++
-	if l.history.on {
+	if l.history.on && flags&kept == 0 {
 		l.keep(slot, message, tail)
 	}
 	l.batch.Sends = append(l.batch.Sends, fabric.Send{})
@@ -227,7 +234,7 @@ func (l *Link) send(slot *Slot, message []byte, tail *Tail, flags sendFlags) {
 	// says that the kernel has the message.
 	q.unsignalled++
 	borrowed := record.slot != nil && slot.origin != ownBlock
-	s.Signaled = flags != 0 || borrowed || l.info.Soft || q.unsignalled == signalEvery || q.unsignalledSlots == signalSlots || q.sentBytes-q.signalledBytes >= signalBytes
+	s.Signaled = flags&(signalled|bulk) != 0 || borrowed || l.info.Soft || q.unsignalled == signalEvery || q.unsignalledSlots == signalSlots || q.sentBytes-q.signalledBytes >= signalBytes
 	if s.Signaled {
 		q.unsignalled, q.unsignalledSlots, q.signalledBytes = 0, 0, q.sentBytes
 	}

@@ -92,7 +92,6 @@ type Trunk struct {
 
 	// timersChanged says that something may have come due sooner than the owner knows.
 	timersChanged bool
-	periodEnd     time.Duration // the link's, as the owner knows it
 }
 
 // New returns a trunk without streams.
@@ -187,9 +186,8 @@ func (t *Trunk) NotifyLeaving() {
 
 // TimersChanged reports whether a timeout may have come nearer since the last call.
 func (t *Trunk) TimersChanged() bool {
-	periodEnd := t.link.PeriodEnd()
-	changed := t.timersChanged || periodEnd != t.periodEnd
-	t.timersChanged, t.periodEnd = false, periodEnd
+	changed := t.link.HasBorrowed() || t.timersChanged
+	t.timersChanged = false
 	return changed
 }
 

@@ -61,9 +61,8 @@ func (s *Stream) ShortLimit() int {
 // an error is as for that.
 func (s *Stream) WriteShort(p []byte) error {
 	t := s.trunk
-	t.link.SendData(s.id, p)
+	done, err := t.link.PostData(s.id, p)
 	s.countSent(len(p), t.link.Sent())
-	done, err := t.link.Post()
 	if len(done) > 0 && err == nil {
 		t.completePosted(done)
 		return t.Flush()
