@@ -245,6 +245,22 @@ func TestRemoteMemoryOutlivesAnOutage(t *testing.T) {
 	})
 }
 
+func TestAutoListenerOutlivesItsCard(t *testing.T) {
+	duringEach(t, []outage{{"auto", "remove", "add", "both", "tcp"}}, func(t *testing.T, o outage) {
+		t.Cleanup(rdmanet.SetHeadStart(patience))
+		ln := listen(t, rdmanet.ListenConfig{}, "auto", rdmaAddr+":0")
+		waiting := dial(t, rdmanet.Dialer{}, "auto", ln.Addr().String()).(*rdmanet.Conn)
+		o.inflict(t, waiting, nil, func() {})
+		exchange(t, waiting, accept(t, ln))
+		var client net.Conn
+		eventually(t, func() (err error) {
+			client, err = (&rdmanet.Dialer{Config: rdmanet.Config{DisableSharing: true}}).Dial("rdma", ln.Addr().String())
+			return err
+		})
+		exchange(t, keep(t, client, nil), accept(t, ln))
+	})
+}
+
 func TestPeerThatDiesWhileOnTCPIsAReset(t *testing.T) {
 	duringEach(t, []outage{{"auto", "remove", "", "both", "tcp"}, {"verbs", "remove", "", "both", "tcp"}}, func(t *testing.T, o outage) {
 		c, dialer := o.connect(t, rdmanet.Config{}, "write-and-die", 200_000)

@@ -3,12 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -25,6 +25,9 @@ const (
 
 	// maxIdleTrunks is how many trunks without a stream a listener keeps, since each pins memory.
 	maxIdleTrunks = 1024
+
+	// listenPause is how often a persistent listener tries to replace a port that has failed.
+	listenPause = time.Second
 )
 
 // ListenConfig configures a listener and the connections that it accepts.
@@ -36,13 +39,16 @@ type ListenConfig struct {
 	// them. The owner passes that port's connections to ClaimTo.
 	Guarded bool
 
+	// Persistent makes the listener outlive its device, and listen again when it can.
+	Persistent bool
+
 	Config
 }
 
 // A Listener answers dials in the background, and hands out the connections.
 type Listener struct {
 	engine *Engine
-	inner  fabric.Listener
+	addr   netip.AddrPort
 	cfg    ListenConfig
 
 	// ctx ends when no more connections can come, with the reason as its cause.
@@ -74,7 +80,7 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 		return nil, err
 	}
 	l := &Listener{
-		engine: e, inner: inner, cfg: cfg, claims: newClaimTable(), requests: make(semaphore, maxWaitingRequests),
+		engine: e, addr: inner.Addr(), cfg: cfg, claims: newClaimTable(), requests: make(semaphore, maxWaitingRequests),
 		backlog: backlog{size: cfg.Backlog, changed: make(chan struct{}, 1)},
 	}
 	err = l.openRedialPort(opts)
@@ -84,7 +90,7 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	e.listeners.Store(l, nil)
-	l.workers.Go(l.serve)
+	l.workers.Go(func() { l.serve(inner, opts) })
 	return l, nil
 }
 
@@ -95,20 +101,47 @@ func listenOn(t fabric.Transport, addr netip.AddrPort, opts fabric.Options) (fab
 	return t.Listen(addr, opts)
 }
 
-func (l *Listener) serve() {
-	for {
-		req, err := l.inner.Next()
-		if err == nil {
-			l.handle(req)
-			continue
+// serve takes the requests of inner, and of any that replaces it. A persistent listener keeps its
+// trunks meanwhile, and the connections that wait for Accept.
+func (l *Listener) serve(inner fabric.Listener, opts fabric.Options) {
+	for ; inner != nil; inner = l.listenAgain(opts) {
+		err := l.takeRequests(inner)
+		switch {
+		case l.ctx.Err() != nil:
+		case l.cfg.Persistent:
+			l.cfg.Logger.Warn("listening on TCP alone", zap.Stringer("local", l.addr), zap.Error(err))
+		default:
+			l.cfg.Logger.Error("listener failed", zap.Stringer("local", l.addr), zap.Error(err))
+			l.cancel(err)
 		}
-		if !errors.Is(err, net.ErrClosed) {
-			l.cfg.Logger.Error("listener failed", zap.Stringer("local", l.Addr()), zap.Error(err))
-		}
-		l.cancel(err)
-		l.stopAdmitting()
-		return
 	}
+	l.stopAdmitting()
+}
+
+// takeRequests returns once inner has failed or l has been closed, and closes inner.
+func (l *Listener) takeRequests(inner fabric.Listener) error {
+	closeInner := sync.OnceFunc(func() { _ = inner.Close() }) // the port is free either way
+	defer closeInner()
+	defer context.AfterFunc(l.ctx, closeInner)()
+	for {
+		req, err := inner.Next()
+		if err != nil {
+			return err
+		}
+		l.handle(req)
+	}
+}
+
+// listenAgain returns a new listener on l's address, or nil once l has ended.
+func (l *Listener) listenAgain(opts fabric.Options) fabric.Listener {
+	for sleep(l.ctx, listenPause) {
+		inner, err := listenOn(l.engine.transport, l.addr, opts)
+		if err == nil {
+			l.cfg.Logger.Warn("listening on RDMA too from now on", zap.Stringer("local", l.addr))
+			return inner
+		}
+	}
+	return nil
 }
 
 // stopAdmitting resets the connections that were never accepted, and retires the trunks.
@@ -146,10 +179,7 @@ func (l *Listener) countIdle(idle bool) (tooMany bool) {
 }
 
 // Addr returns the address listened on.
-func (l *Listener) Addr() netip.AddrPort { return l.inner.Addr() }
-
-// Done returns a channel that is closed once l has been closed or has failed.
-func (l *Listener) Done() <-chan struct{} { return l.ctx.Done() }
+func (l *Listener) Addr() netip.AddrPort { return l.addr }
 
 // Accept returns the next connection. An error is final.
 func (l *Listener) Accept() (*Conn, error) { return l.AcceptUntil(nil) }
@@ -181,7 +211,7 @@ func (l *Listener) Close() error {
 	l.once.Do(func() {
 		l.closed.Store(true)
 		l.cancel(net.ErrClosed)
-		err = l.inner.Close()
+		err = nil
 		l.workers.Wait()
 		l.leaveRedialPort()
 		l.engine.listeners.Delete(l)

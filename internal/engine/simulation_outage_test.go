@@ -18,7 +18,10 @@ func (w *world) causeOutage(mostSize int) {
 	for n := 1 + w.rng.IntN(3); n > 0; n-- {
 		w.disturbed.Store(true)
 		w.callSome(mostSize)
-		w.stepSome(10)
+		if len(w.actors) > 0 {
+			w.share(pick(w.rng, w.actors...), 1+w.rng.IntN(mostSize))
+		}
+		w.stepSome(25)
 		if w.rng.IntN(6) == 0 {
 			w.cutFor(pick(w.rng, deviceRetries/5, 2*deviceRetries, 4*deviceRetries), mostSize)
 		} else {

@@ -35,6 +35,8 @@ type target struct {
 	family   family // empty for a network of package net's other than TCP
 	version  string // "", "4" or "6"
 	hostport string
+
+	besideTCP bool // a listener has the TCP port too
 }
 
 // parseTarget reads the arguments of Dial or Listen. ifTCP, unless empty,
@@ -58,7 +60,7 @@ func parseTarget(network, address, ifTCP string) (target, error) {
 	case f == "":
 		return target{network: network, hostport: address}, nil
 	}
-	return target{string(f) + version, f, version, hostport}, nil
+	return target{network: string(f) + version, family: f, version: version, hostport: hostport}, nil
 }
 
 func (t target) engine() *engine.Engine { return engines[t.family] }

@@ -107,6 +107,7 @@ func (lc *ListenConfig) listenRDMASide(t target, addr netip.AddrPort, opts Socke
 	if t.family == familyAuto && opts.Confined {
 		return rdmaSide{err: errConfined}
 	}
+	t.besideTCP = true
 	side := rdmaSide{open: func() (*enginePort, error) { return lc.holdPort(t, addr, opts.ReusePort) }}
 	side.port, side.err = side.open()
 	return side

@@ -68,7 +68,9 @@ func (lc *ListenConfig) openPort(t target, addr netip.AddrPort) (*enginePort, er
 	if err != nil {
 		return nil, err
 	}
-	l, err := eng.Listen(addr, engine.ListenConfig{Backlog: lc.Backlog, V6Only: t.version == "6", Guarded: lc.isGuarded(t), Config: cfg})
+	l, err := eng.Listen(addr, engine.ListenConfig{
+		Backlog: lc.Backlog, V6Only: t.version == "6", Guarded: lc.isGuarded(t), Persistent: t.besideTCP, Config: cfg,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 // This file gives a Listener that serves TCP its RDMA side, when that could not be opened at
-// first or has failed since. A server may start before its card has a link or an address.
+// first. A server may start before its card has a link or an address.
 
 // The pause between two tries doubles from the first of these to the second.
 const (
@@ -15,16 +15,13 @@ const (
 	lastReopenPause  = 4 * time.Second
 )
 
-// keepPort owns port, which may be nil, and replaces it through open until l is closed.
+// keepPort owns port until l is closed. If port is nil, it gets one through open.
 func (l *Listener) keepPort(port *enginePort, open func() (*enginePort, error)) {
 	if port == nil {
 		port = l.reopen(open)
 	}
-	for ; port != nil; port = l.reopen(open) {
-		select {
-		case <-port.Done():
-		case <-l.ctx.Done():
-		}
+	if port != nil {
+		<-l.ctx.Done()
 		l.setPort(nil)
 		_ = port.release() // the port is free either way
 	}

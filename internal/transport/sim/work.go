@@ -40,9 +40,18 @@ func (e *endpoint) enqueue(s fabric.Send) error {
 				e.ackLost = true
 				e.jam()
 			}
-			if g == pushes && !e.broken && !e.ackLost || g == pulls && !lost() && e.execute(&s) {
-				e.outstanding[g] = e.outstanding[g][1:]
-				e.complete(&s)
+			answer := func() {
+				if !e.broken {
+					e.outstanding[g] = e.outstanding[g][1:]
+					e.complete(&s)
+				}
+			}
+			switch {
+			case g == pushes && e.ackLost, g == pulls && (lost() || !e.execute(&s)):
+			case g == pulls && e.net.cfg.Retries > 0: // so that a fault can come between an atomic and its answer
+				e.completed[g].add(0, answer)
+			default:
+				answer()
 			}
 		})
 	})
