@@ -26,7 +26,8 @@ func (c *cable) throughOutage(network string, inflict func(step func(path string
 		conn = dial(c, rdmanet.Dialer{}, network, c.address(c.peerIP))
 	}
 	must(c, conn.SetDeadline(time.Now().Add(5*patience)))
-	ours, flows, end := conn.(*rdmanet.Conn), func() {}, func() {}
+	ours, flows := conn.(*rdmanet.Conn), func() {}
+	var end func()
 	if c.listens {
 		talk := converse(c, conn)
 		flows, end = talk.flows, func() { talk.end(); must(c, ours.Shutdown(testContext(c))) }

@@ -69,10 +69,11 @@ func listenBesideFake(t *testing.T, network string, opts SocketOptions) (*Listen
 	return l, tcp
 }
 
-func onSim(t *testing.T) {
+func onSim(t *testing.T) *sim.Network {
 	network := sim.New(sim.Config{})
 	t.Cleanup(SetTransport("auto", network))
 	t.Cleanup(SetTransport("rdma", network))
+	return network
 }
 
 func dialStream(t *testing.T) error {
@@ -153,12 +154,9 @@ func TestCloseResetsTheSocketThatWasNeverAccepted(t *testing.T) {
 }
 
 func TestTCPCarriesOnWhenRDMAFailsAndRDMAComesBack(t *testing.T) {
-	onSim(t)
+	network := onSim(t)
 	l, tcp := listenOnBoth(t, SocketOptions{})
-	l.mu.Lock()
-	port := l.port
-	l.mu.Unlock()
-	must(t, port.Close())
+	network.FailListener(uint16(l.Port()), syscall.ENODEV)
 	go func() { tcp.conns <- new(fakeSocket) }()
 	if acceptOne(t, l).IsStream() {
 		t.Error("accepted a stream")

@@ -39,7 +39,7 @@ func (n *Network) Listen(addr netip.AddrPort, opts fabric.Options) (fabric.Liste
 	if n.listeners[port] != nil {
 		return nil, syscall.EADDRINUSE
 	}
-	l := &listener{n, netip.AddrPortFrom(addr.Addr(), port), opts, make(chan *request, opts.Backlog)}
+	l := &listener{n, netip.AddrPortFrom(addr.Addr(), port), opts, make(chan *request, opts.Backlog), nil}
 	n.listeners[port] = l
 	return l, nil
 }
@@ -49,6 +49,7 @@ type listener struct {
 	addr     netip.AddrPort
 	opts     fabric.Options
 	requests chan *request // sent to and closed under Network.mu
+	err      error         // why, set before that
 }
 
 func (l *listener) Addr() netip.AddrPort { return l.addr }
@@ -57,18 +58,33 @@ func (l *listener) Next() (fabric.Request, error) {
 	if r, ok := <-l.requests; ok {
 		return r, nil
 	}
-	return nil, net.ErrClosed
+	return nil, l.err
 }
 
 func (l *listener) Close() error {
 	l.net.mu.Lock()
 	defer l.net.mu.Unlock()
+	l.end(net.ErrClosed)
+	return nil
+}
+
+func (l *listener) end(err error) {
+	if l.err != nil {
+		return
+	}
+	l.err = err
 	delete(l.net.listeners, l.addr.Port())
 	close(l.requests)
 	for r := range l.requests {
 		r.answer(nil, &fabric.RejectedError{})
 	}
-	return nil
+}
+
+// FailListener ends the listener on that port with err, as the removal of its device would.
+func (n *Network) FailListener(port uint16, err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.listeners[port].end(err)
 }
 
 type request struct {
