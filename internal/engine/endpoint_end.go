@@ -159,6 +159,7 @@ func (e *endpoint) release() {
 	e.wakeRegionWriters()
 	if r.memoryOn == e {
 		unpin := r.memory.Detach()
+		r.trunk.NoteOneSidedEnded()
 		r.mu.Unlock()
 		r.engine.releases.do(host, unpin)
 		r.mu.Lock()

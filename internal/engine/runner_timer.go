@@ -169,9 +169,10 @@ func (r *runner) giveUpAt() (at time.Duration) {
 	return max(at, r.timer.graceUntil)
 }
 
-// isAwaitingBye reports whether the trunk has no streams, and nothing that it may have to send again.
+// isAwaitingBye reports whether the trunk has nothing left to do but end. One that can recover
+// has until the peer's Bye, since the peer may need another link to finish its streams.
 func (r *runner) isAwaitingBye() bool {
-	return r.trunk.IsSpent() && (r.recovery == nil || r.trunk.PeerSaidBye() || r.trunk.IsAcknowledged())
+	return r.trunk.IsSpent() && (r.recovery == nil || r.trunk.PeerSaidBye())
 }
 
 // lingerEndsAt is when a trunk that has only closed streams to finish gives up on them, or zero.

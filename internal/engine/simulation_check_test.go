@@ -69,7 +69,13 @@ func (w *world) checkActor(a *actor) {
 }
 
 // until waits for cond. A probe is no way out of a deadlock, since it carries no credit.
-func (w *world) until(what string, cond func() bool) { w.within(30*time.Second, what, cond) }
+func (w *world) until(what string, cond func() bool) {
+	limit := 30 * time.Second
+	if w.outages && w.damaged.Load() { // a trunk may have ended while its peer could not hear of it
+		limit += defaultOutageTimeout
+	}
+	w.within(limit, what, cond)
+}
 
 func (w *world) within(limit time.Duration, what string, cond func() bool) {
 	deadline := time.Now().Add(limit)

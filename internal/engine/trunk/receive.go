@@ -29,12 +29,18 @@ func (t *Trunk) Complete(done *fabric.Completion, now time.Duration) error {
 		t.timersChanged = true
 	case link.KindOneSided:
 		t.memory.Complete(done.ID)
-		if s := t.streams[1]; s != nil && s.told < s.ending {
-			t.queueControl(s) // its Shutdown may have waited for a read
-		}
+		t.NoteOneSidedEnded()
 	}
 	t.noteConfirmed(now)
 	return nil
+}
+
+// NoteOneSidedEnded is called when the device is done with some one-sided work, which a
+// Shutdown may have waited for.
+func (t *Trunk) NoteOneSidedEnded() {
+	if s := t.streams[1]; s != nil && s.told < s.ending {
+		t.queueControl(s)
+	}
 }
 
 // LastHeard is when the device last reported a success.

@@ -141,9 +141,6 @@ func (b *backlog) take(most int, m *outgoing) uint64 {
 // IsCaughtUp reports whether all that an outage has held up has reached the peer.
 func (t *Trunk) IsCaughtUp() bool { return t.flow == flowing && t.confirmed >= t.backlog.resentBy }
 
-// IsAcknowledged reports whether the peer's process has taken in all frames before Bye.
-func (t *Trunk) IsAcknowledged() bool { return t.IsCaughtUp() && t.link.Acknowledged() >= t.lastFramed }
-
 // IsQuiet reports whether the trunk has open streams, and nothing to deliver.
 func (t *Trunk) IsQuiet() bool {
 	return len(t.streams) > 0 && t.control.Len() == 0 && t.closing == 0 && t.confirmed >= t.lastFramed

@@ -121,7 +121,7 @@ func (t *Trunk) sendShort() bool {
 		t.addBytes(&m)
 	}
 	t.link.Send(slot, m.bytes, m.confirm)
-	if len(m.bytes) > wire.HeaderSize && t.stage < byeSent {
+	if len(m.bytes) > wire.HeaderSize {
 		t.lastFramed = t.link.Sent()
 	}
 	return true

@@ -83,7 +83,7 @@ type Trunk struct {
 	in         inflow
 	held       []*Piece      // bytes that lie in slots of the ring
 	sweepAt    time.Duration // when they are next looked at
-	lastFramed uint64        // the last message that had frames, before Bye
+	lastFramed uint64        // the last message that had frames
 	seen       uint64        // the last that the link has confirmed
 	confirmed  uint64        // the last up to which all frames are known to have arrived
 	backlog    backlog
