@@ -91,8 +91,11 @@ func (m *Memory) step(j *Job) bool {
 	case w.revoked:
 		m.finish(j, errRevoked)
 		return true
-	case kind == atomics && (!m.conn.Atomics || !w.atomics):
-		m.finish(j, errAtomicsAway)
+	case kind == atomics && !m.conn.Atomics:
+		m.finish(j, errNoAtomics)
+		return true
+	case kind == atomics && !w.atomics:
+		m.finish(j, errOtherDevice)
 		return true
 	}
 	if op.fence {

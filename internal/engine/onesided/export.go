@@ -26,7 +26,6 @@ const announceTimeout = 10 * time.Second
 
 var (
 	errNoAtomics    = fmt.Errorf("%w: this connection's devices have no atomics", errors.ErrUnsupported)
-	errAtomicsAway  = fmt.Errorf("%w: an outage has moved this connection to a device that cannot serve atomics on that memory", errors.ErrUnsupported)
 	errUnknownToken = fabric.Failure(syscall.EACCES, "the token is revoked, damaged, or from another connection")
 	errRevoked      = fabric.Failure(syscall.EACCES, "the grant has been revoked")
 )

@@ -63,7 +63,6 @@ type Memory struct {
 	callers *poller.Callers
 
 	// These are as on the first link, and never change.
-	device         string
 	atomics        bool
 	readsNeedWrite bool
 
@@ -102,7 +101,7 @@ type Memory struct {
 func New(mu *sync.Mutex, conn Connection) *Memory {
 	m := &Memory{
 		mu: mu, callers: conn.Member.Callers, conn: conn,
-		device: conn.Info.Device, atomics: conn.Atomics, readsNeedWrite: conn.Info.ReadsNeedRemoteWrite,
+		atomics: conn.Atomics, readsNeedWrite: conn.Info.ReadsNeedRemoteWrite,
 		pins: map[*pin]struct{}{}, local: map[localUse]*pin{},
 		exports: map[wire.Token]*Export{}, imports: map[wire.Token]*imported{},
 	}

@@ -68,12 +68,14 @@ func (m *Memory) pin(r *Region, mem []byte, access fabric.Access) (*pin, error) 
 // register registers p for the present link, and drops the lock meanwhile. A failure is
 // no error if the link has been lost.
 func (m *Memory) register(p *pin) (err error) {
-	conn, access := m.conn, m.servable(p)
+	conn, device := m.conn, m.conn.Info.Device
 	var reg fabric.Registration
+	var access fabric.Access
 	conn.Host.Unlocked(func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if !p.closed {
+			access = p.servable(&conn, device)
 			reg, err = p.region.register(conn.Endpoint, p.mem, access)
 			p.deregister = reg.Close
 		}
@@ -90,12 +92,9 @@ func (m *Memory) register(p *pin) (err error) {
 	return err
 }
 
-// servable returns the access of p that the present link can serve. Atomics through two
-// devices are not atomic against each other, so a connection that has left its first device
-// goes without them if others have them too.
-func (m *Memory) servable(p *pin) fabric.Access {
-	hasMoved := m.conn.Info.Device != m.device
-	if p.access&fabric.RemoteAtomic != 0 && (!m.conn.Atomics || hasMoved && p.region.sharesAtomics(m)) {
+// servable returns the access of p that the link of conn may serve. p.mu is held.
+func (p *pin) servable(conn *Connection, device string) fabric.Access {
+	if p.access&fabric.RemoteAtomic != 0 && (!conn.Atomics || !p.region.atomics.admit(p, device)) {
 		return p.access &^ fabric.RemoteAtomic
 	}
 	return p.access
@@ -128,6 +127,9 @@ func (p *pin) unregister(forGood bool) (err error) {
 	defer p.mu.Unlock()
 	if p.deregister != nil {
 		err = p.deregister()
+	}
+	if p.access&fabric.RemoteAtomic != 0 {
+		p.region.atomics.suspend(p)
 	}
 	p.deregister, p.closed = nil, p.closed || forGood
 	return err

@@ -38,6 +38,7 @@ type Region struct {
 	closed  atomic.Bool
 	life    sync.RWMutex // is read-locked while a source is registered
 	loans   sync.WaitGroup
+	atomics atomicsGate
 
 	mu        sync.Mutex // guards the maps; no other lock is taken under it
 	pins      map[*pin]struct{}
@@ -126,6 +127,7 @@ func (r *Region) addPin(p *pin) error {
 
 func (r *Region) removePin(p *pin) {
 	if r != nil {
+		r.atomics.remove(p)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.pins, p)
@@ -139,18 +141,6 @@ func (r *Region) register(ep fabric.Endpoint, mem []byte, access fabric.Access) 
 	}
 	off := int64(cap(r.mem) - cap(mem))
 	return ep.RegisterDMABuf(fabric.DMABuf{FD: r.dmaBuf.FD, Offset: r.dmaBuf.Offset + off, Addrs: mem}, access)
-}
-
-// sharesAtomics reports whether a connection other than m's lets its peer use atomics on r.
-func (r *Region) sharesAtomics(m *Memory) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for p := range r.pins {
-		if p.m != m && p.access&fabric.RemoteAtomic != 0 {
-			return true
-		}
-	}
-	return false
 }
 
 // forReading returns what to add to the access of a registration that no device will

@@ -101,8 +101,15 @@ func possiblePaths(own []ownAddress, theirs []address, host netip.Addr) (all []p
 	return all
 }
 
-// take returns the first of the best candidates, and counts a connection on it.
-func (c *chooser) take(candidates []path) path {
+// take returns the first of the best candidates, and counts a connection on it. A connection with
+// remote memory is not spread like the others, since atomics need all peers to use one card.
+func (c *chooser) take(candidates []path, remoteMemory bool) path {
+	byName := func(a, b port) int {
+		if !remoteMemory {
+			return 0
+		}
+		return cmp.Compare(a.device, b.device)
+	}
 	// Hosts with several cards are usually wired alike, with a switch for each position.
 	namesakes := map[port]bool{}
 	for _, p := range candidates {
@@ -125,6 +132,8 @@ func (c *chooser) take(candidates []path) path {
 			prefer(func(p path) bool { return p.local.sameAs(p.remote) }), // a dial to this host
 			cmp.Compare(b.megabits(), a.megabits()),
 			prefer(func(p path) bool { return p.local.inSubnet(p.remote) }),
+			byName(a.remote.port, b.remote.port),
+			byName(a.local.port, b.local.port),
 			prefer(func(p path) bool { return len(namesakes) > 1 && p.local.port == p.remote.port }),
 			cmp.Compare(a.local.pkeyIndex, b.local.pkeyIndex),
 			cmp.Compare(load(a), load(b)),

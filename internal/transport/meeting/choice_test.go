@@ -54,7 +54,7 @@ func TestBestPath(t *testing.T) {
 	} {
 		own, theirs := ends[0], ends[1]
 		for range 20 { // the order of own is random
-			p := new(chooser).take(possiblePaths(asOwn(own...), theirs, somePeer))
+			p := new(chooser).take(possiblePaths(asOwn(own...), theirs, somePeer), false)
 			if p.local.address != own[len(own)-1] || p.remote != theirs[len(theirs)-1] {
 				t.Fatalf("%s: took the path between %v", name, p)
 			}
@@ -99,7 +99,7 @@ func TestConnectionsSpreadEvenly(t *testing.T) {
 		var c chooser
 		var taken []path
 		for range 12 {
-			p := c.take(possiblePaths(asOwn(cards(counts[0], 1)...), cards(counts[1], 11), somePeer))
+			p := c.take(possiblePaths(asOwn(cards(counts[0], 1)...), cards(counts[1], 11), somePeer), false)
 			if taken = append(taken, p); counts[0] == counts[1] && p.local.port != p.remote.port {
 				t.Errorf("hosts that are alike were joined between %v", p)
 			}
@@ -122,7 +122,7 @@ func TestConnectionsSpreadEvenly(t *testing.T) {
 func TestListenerSpreadsItsClients(t *testing.T) {
 	var listener chooser
 	for range 12 {
-		p := new(chooser).take(possiblePaths(asOwn(cards(1, 1)...), listener.offer(asOwn(cards(4, 11)...)), somePeer))
+		p := new(chooser).take(possiblePaths(asOwn(cards(1, 1)...), listener.offer(asOwn(cards(4, 11)...)), somePeer), false)
 		listener.count(path{local: ownAddress{address: p.remote}, remote: p.local.address, host: somePeer}, 1)
 	}
 	for _, a := range cards(4, 11) {
@@ -151,11 +151,11 @@ func TestFailedPathComesLastForAWhile(t *testing.T) {
 	var c chooser
 	all := possiblePaths(asOwn(roceAddress("a", "10.0.0.1/24"), roceAddress("a", "fe80::1/64")),
 		[]address{roceAddress("b", "10.0.0.2/24"), roceAddress("b", "fe80::2/64")}, somePeer)
-	best := c.take(all)
-	if c.noteFailure(best); c.take(all) == best || c.take([]path{best}) != best {
+	best := c.take(all, false)
+	if c.noteFailure(best); c.take(all, false) == best || c.take([]path{best}, false) != best {
 		t.Error("the failed path is not the last choice")
 	}
-	if c.failedAt[best] = time.Now().Add(-failureLasts - time.Second); c.take(all) != best {
+	if c.failedAt[best] = time.Now().Add(-failureLasts - time.Second); c.take(all, false) != best {
 		t.Error("the failure is remembered for ever")
 	}
 }
@@ -189,7 +189,7 @@ func TestDialTriesOtherPortsAndThenOtherAddresses(t *testing.T) {
 	var from []string
 	err := tr.DialEachPath(t.Context(), func() error {
 		next, later := tr.candidates(all)
-		p := new(chooser).take(next)
+		p := new(chooser).take(next, false)
 		tr.tried, tr.untried = append(tr.tried, attempt{p, errUnanswered}), len(next)+later > 1
 		from = append(from, p.local.ip().String())
 		return &pathError{tried: tr.tried}

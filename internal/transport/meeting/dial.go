@@ -90,7 +90,7 @@ func (t *Transport) meet(ctx context.Context, conn net.Conn, own []ownAddress, o
 		t = &Transport{Only: t.Only, redial: true}
 	}
 	d := &dialer{transport: t, endpoint: endpoint{conn: conn, opts: opts}}
-	if d.path, err = t.choose(ctx, conn, own); err != nil {
+	if d.path, err = t.choose(ctx, conn, own, opts.OwnDomain); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (t *Transport) meet(ctx context.Context, conn net.Conn, own []ownAddress, o
 }
 
 // choose asks for the listener's addresses, and takes a path to one of them.
-func (t *Transport) choose(ctx context.Context, conn net.Conn, own []ownAddress) (path, error) {
+func (t *Transport) choose(ctx context.Context, conn net.Conn, own []ownAddress, remoteMemory bool) (path, error) {
 	m, err := ask(ctx, conn, message{kind: kindGreeting}, greetingTimeout)
 	switch {
 	case errors.Is(err, fabric.ErrDisconnected):
@@ -123,7 +123,7 @@ func (t *Transport) choose(ctx context.Context, conn net.Conn, own []ownAddress)
 	t.untried = len(candidates)+others > 1
 	switch {
 	case len(candidates) > 0:
-		return paths.take(candidates), nil
+		return paths.take(candidates, remoteMemory), nil
 	case len(t.tried) > 0:
 		return path{}, &pathError{tried: t.tried}
 	}

@@ -186,7 +186,7 @@ func TestDialerExplainsWhyItHasNoPath(t *testing.T) {
 	defer silent.Close()
 	choose := func(ctx context.Context, addr netip.AddrPort, want error, says string) {
 		t.Helper()
-		_, err := new(Transport).choose(ctx, connect(t, addr), asOwn(listenerAddress))
+		_, err := new(Transport).choose(ctx, connect(t, addr), asOwn(listenerAddress), false)
 		if !errors.Is(err, want) || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want %v with %q", err, want, says)
 		}

@@ -142,7 +142,7 @@ func FuzzMessage(f *testing.F) {
 			t.Fatalf("%q would reach a terminal", shown)
 		}
 		if candidates := possiblePaths(own, m.addrs, netip.Addr{}); len(candidates) > 0 {
-			if p := new(chooser).take(candidates); p.local.link != p.remote.link {
+			if p := new(chooser).take(candidates, false); p.local.link != p.remote.link {
 				t.Fatalf("took the path between %v", p)
 			}
 		}
