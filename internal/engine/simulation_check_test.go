@@ -101,7 +101,9 @@ func (w *world) finish() {
 		w.settle()
 	}
 	w.until("the dials that an outage has held up", func() bool {
-		isHeldUp := func(a *actor) bool { return a.peer.Conn == nil && a.ended == stillOpen && !a.hasFailed() }
+		isHeldUp := func(a *actor) bool {
+			return a.peer.Conn == nil && (a.ended == stillOpen || a.closing) && !a.hasFailed()
+		}
 		return !w.accept() && (!w.disturbed.Load() || !slices.ContainsFunc(w.dialers, isHeldUp))
 	})
 	for _, a := range w.actors {
@@ -147,6 +149,15 @@ func (w *world) readToTheEnd(a *actor) {
 	})
 }
 
+// lostBehindTheDevice reports whether the peer's device may have confirmed the last bytes of a to
+// no avail: its completion queue has failed, and no redial has come. A peer that has read them
+// and was killed looks the same.
+func (w *world) lostBehindTheDevice(a *actor) bool {
+	a.runner.mu.Lock()
+	defer a.runner.mu.Unlock()
+	return w.outages && w.damaged.Load() && a.stream.LastMessage() > a.runner.link.Acknowledged()
+}
+
 func (w *world) checkEnd(a *actor) {
 	allRead, succeeded := a.peer.read == a.written, a.ended == closedPlainly && a.endErr == nil && a.peer.keptReading
 	w.cover.note("Close is confirmed despite a fault", succeeded && w.damaged.Load())
@@ -155,7 +166,7 @@ func (w *world) checkEnd(a *actor) {
 		w.failf("EOF after %d of %d bytes", a.read, a.peer.written)
 	case a.ended == shutDown && a.endErr == nil && !allRead:
 		w.failf("Shutdown succeeded with %d of %d bytes read", a.peer.read, a.written)
-	case succeeded && !allRead:
+	case succeeded && !allRead && !w.lostBehindTheDevice(a):
 		w.failf("Close succeeded, and the peer got %d of %d bytes", a.peer.read, a.written)
 	case errors.Is(a.endErr, ErrUnconfirmed) && w.pausedOnce: // a stopped peer grants no slot for Close
 	case errors.Is(a.endErr, ErrUnconfirmed) && w.disturbed.Load() && strings.Contains(a.endErr.Error(), "still trying"):

@@ -42,6 +42,9 @@ type backlog struct {
 	// resentBy is the last message that has had some of them. Until that is confirmed,
 	// nothing is, since messages with earlier numbers may have been lost.
 	resentBy uint64
+
+	// acknowledged is the last message that the peer's process, and not only its device, is known to have.
+	acknowledged uint64
 }
 
 func weight(f *wire.Frame) uint64 {
@@ -62,6 +65,11 @@ func (t *Trunk) Suspend() {
 		return
 	}
 	t.flow = suspended
+	if last := t.link.Acknowledged(); last >= t.backlog.resentBy {
+		t.backlog.acknowledged = last
+	} else {
+		t.distrustDevice()
+	}
 	t.backlog.frames = append(t.link.TakeUnacknowledged(), t.backlog.frames...)
 	t.backlog.number = t.link.Sent() + 1
 	for _, s := range t.streams {
@@ -71,6 +79,10 @@ func (t *Trunk) Suspend() {
 		}
 	}
 }
+
+// distrustDevice takes back what only the peer's device has confirmed. A completion queue that
+// fails loses such messages, and the trunk may end before they have been sent again.
+func (t *Trunk) distrustDevice() { t.confirmed = min(t.confirmed, t.backlog.acknowledged) }
 
 // Detach gives back the slots of the link that hold unread bytes.
 func (t *Trunk) Detach() {
@@ -83,6 +95,7 @@ func (t *Trunk) Detach() {
 // Attach puts a suspended trunk on l, which has started, and sends Resume with that body.
 func (t *Trunk) Attach(l *link.Link, resume []byte) {
 	l.Follow(t.link)
+	t.distrustDevice()
 	t.link, t.flow, t.backlog.resentBy, t.timersChanged = l, attached, math.MaxUint64, true
 	slot, message := l.Begin(0)
 	l.Send(slot, wire.AppendFrame(message, wire.Resume, 0, resume), false)
