@@ -3,9 +3,7 @@ package rdmanet
 import (
 	"net"
 
-	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/policy"
-	"github.com/rdmanet/rdmanet/internal/transport/hca"
 )
 
 // Info says what carries a connection.
@@ -104,13 +102,13 @@ type Fallbacks struct {
 
 // ReadMetrics returns the process's counts so far.
 func ReadMetrics() Metrics {
-	m := engine.ReadMetrics()
+	m := policy.ReadMetrics()
 	return Metrics{
-		Open: m.Open, Trunks: m.Trunks, PinnedBytes: hca.PinnedBytes(),
+		Open: m.Open, Trunks: m.Trunks, PinnedBytes: m.PinnedBytes,
 		Dialed: m.Dialed, Accepted: m.Accepted, Refused: m.Refused,
-		Resets: m.Resets, ProtocolErrors: m.Violations, Failures: m.Failures,
+		Resets: m.Resets, ProtocolErrors: m.ProtocolErrors, Failures: m.Failures,
 		Unconfirmed: m.Unconfirmed, Stalls: m.Stalls,
 		LinkLosses: m.LinkLosses, Moves: m.Moves, Returns: m.Returns,
-		Fallbacks: Fallbacks(policy.ReadFallbacks()),
+		Fallbacks: Fallbacks(m.Fallbacks),
 	}
 }

@@ -25,6 +25,7 @@ const usage = `Usage:
   rdmacat --doctor [--json] [HOST]       say what is missing here, or on the way to HOST
   rdmacat --devices [--json]             list devices, ports, addresses and error counters
   rdmacat connections [--json]           list this host's RDMA connections and listeners
+  rdmacat metrics [--http HOST:PORT]     print or serve their processes' metrics, for Prometheus
 
 ADDRESS is [NETWORK://]HOST:PORT. NETWORK is rdma (the default), verbs (RDMA after a
 meeting over TCP, for a fabric without IP addresses), soft (iWARP in software, which
@@ -93,6 +94,7 @@ func newFlags(o *options, raw *rawOptions) *pflag.FlagSet {
 	f.BoolVar(&o.devices, "devices", false, "list this host's RDMA devices")
 	f.BoolVar(&o.json, "json", false, "print JSON for --doctor, --devices, --bench, selftest or connections")
 	f.BoolVar(&o.version, "version", false, "print the version")
+	f.StringVar(&o.httpAddress, "http", "", "serve metrics over HTTP on `HOST:PORT`")
 	f.BoolVarP(&o.help, "help", "h", false, "print this help")
 	return f
 }
@@ -112,6 +114,8 @@ func (o *options) checkCombination(flags *pflag.FlagSet) error {
 		mode, allowed = "--devices", "devices json verbose"
 	case o.connections:
 		mode, allowed = "connections", "json verbose"
+	case o.metrics:
+		mode, allowed = "metrics", "http verbose"
 	case o.selftest:
 		mode, allowed = "selftest", "ipv4 ipv6 numeric source source-port verbose listen allow duration json network "+settingFlags
 	case o.relay:
@@ -125,6 +129,8 @@ func (o *options) checkCombination(flags *pflag.FlagSet) error {
 		case slices.Contains(strings.Fields(allowed), f.Name):
 		case mode != "":
 			errs = append(errs, fmt.Errorf("%s does not go with %s", flagName(f), mode))
+		case f.Name == "http":
+			errs = append(errs, errors.New("--http needs metrics"))
 		case f.Name == "json":
 			errs = append(errs, errors.New("--json needs --doctor, --devices, --bench, selftest or connections"))
 		default:

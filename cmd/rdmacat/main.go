@@ -75,6 +75,8 @@ func run(ctx context.Context, o *options) error {
 		return runDevices(o)
 	case o.connections:
 		return runConnections(o)
+	case o.metrics:
+		return runMetrics(ctx, o)
 	case o.selftest && o.listen:
 		return serveSelftest(ctx, o)
 	case o.selftest:

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +15,7 @@ import (
 
 // options is the command line, checked.
 type options struct {
-	help, version, doctor, devices, bench, relay, selftest, connections bool // at most one is obeyed
+	help, version, doctor, devices, bench, relay, selftest, connections, metrics bool // at most one is obeyed
 
 	listen, keep, probe   bool
 	noStdin, noHalfClose  bool
@@ -31,6 +33,8 @@ type options struct {
 	source  string         // host and port to dial from, or ""
 	allow   []netip.Prefix // empty admits all
 	host    string         // of --doctor, or ""
+
+	httpAddress string // of metrics, or ""
 }
 
 // connects reports whether the command dials or listens for its user.
@@ -45,8 +49,9 @@ func parseOptions(args []string) (*options, error) {
 	o.ownLog = flags.Changed("log")
 	o.relay = flags.Changed("forward")
 	o.selftest = !o.doctor && !o.devices && namesSelftest(args, flags, o.listen)
-	o.connections = !o.doctor && !o.devices && namesConnections(flags, o.listen)
-	if err := o.checkCombination(flags); err != nil {
+	o.connections = !o.doctor && !o.devices && namesCommand(flags, "connections", o.listen)
+	o.metrics = !o.doctor && !o.devices && namesCommand(flags, "metrics", o.listen)
+	if err := cmp.Or(o.checkForgottenDashes(flags), o.checkCombination(flags)); err != nil {
 		return nil, err
 	}
 	switch args = flags.Args(); {
@@ -71,7 +76,7 @@ func parseOptions(args []string) (*options, error) {
 			return nil, fmt.Errorf("no host in %q", args[0])
 		}
 		return o, nil
-	case o.doctor || o.devices || o.connections:
+	case o.doctor || o.devices || o.connections || o.metrics:
 		return o, nil
 	case flags.Changed("allow") && len(raw.allow) == 0:
 		return nil, errors.New("--allow is empty")
@@ -107,11 +112,24 @@ func namesSelftest(line []string, flags *pflag.FlagSet, listen bool) bool {
 	return !hasPort || listen && line[0] == "selftest"
 }
 
-// namesConnections reports whether the only argument that is no flag is the command
-// connections. It is a host's name after "--", and where the line gives it a port.
-func namesConnections(flags *pflag.FlagSet, listen bool) bool {
+// namesCommand reports whether the only argument that is no flag is the command of that
+// name. It is a host's name after "--", and where the line gives it a port.
+func namesCommand(flags *pflag.FlagSet, name string, listen bool) bool {
 	hasPort := listen && flags.Changed("source-port")
-	return flags.NArg() == 1 && flags.Arg(0) == "connections" && flags.ArgsLenAtDash() != 0 && !hasPort
+	return flags.NArg() == 1 && flags.Arg(0) == name && flags.ArgsLenAtDash() != 0 && !hasPort
+}
+
+// checkForgottenDashes refuses a line such as "rdmacat doctor", unless it also makes sense as a host and a port.
+func (o *options) checkForgottenDashes(flags *pflag.FlagSet) error {
+	word := flags.Arg(0)
+	if o.doctor || flags.ArgsLenAtDash() == 0 || !slices.Contains([]string{"doctor", "devices", "bench", "help", "version"}, word) {
+		return nil
+	}
+	_, notAPort := net.LookupPort("tcp", flags.Arg(1))
+	if flags.NArg() == 2 && notAPort == nil || flags.NArg() == 1 && flags.Changed("source-port") {
+		return nil
+	}
+	return fmt.Errorf("%s is an option here: say rdmacat --%[1]s", word)
 }
 
 // setSelftestAddress is setAddresses where the port, or the whole address, may be left out.

@@ -39,6 +39,8 @@ func TestAddresses(t *testing.T) {
 		"--network soft -4l 9000":      "soft4 :9000",
 		"--network soft tcp://node7:1": "tcp node7:1",
 
+		"doctor 9000":          "rdma doctor:9000",
+		"metrics 9000":         "rdma metrics:9000",
 		"connections 9000":     "rdma connections:9000",
 		"connections http":     "rdma connections:http",
 		"connections:9000":     "rdma connections:9000",
@@ -134,6 +136,11 @@ func TestBadUsage(t *testing.T) {
 		"--network udp a 1":    "want auto",
 		"--devices --tos 8":    "--tos does not go with --devices",
 
+		"doctor":                                 "say rdmacat --doctor",
+		"doctor --json node7":                    "say rdmacat --doctor",
+		"devices":                                "say rdmacat --devices",
+		"metrics --json":                         "--json does not go with metrics",
+		"--http :1 a 1":                          "--http needs metrics",
 		"connections -l":                         "-l does not go with connections",
 		"-- connections":                         "missing port",
 		"unix:///a":                              "needs -l and --forward",

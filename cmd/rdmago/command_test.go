@@ -73,6 +73,9 @@ func TestCommands(t *testing.T) {
 	outside.with("GOBIN="+bin, "GOFLAGS=-buildvcs=false -tags=other").run("rdmago", "install", "-C", sh.dir)
 	sh.prints("other RDMA []", filepath.Join(bin, "app"))
 	sh.with("RDMANET=network=tcp").prints("other TCP []", filepath.Join(bin, "app"))
+	if out := sh.run("go", "version", "-m", filepath.Join(bin, "app")); !strings.Contains(out, "-tags=other,rdmago") {
+		t.Errorf("the program does not say that rdmago has built it:\n%s", out)
+	}
 
 	if out := sh.run("rdmago", "build", "-x", "-tags=other", "-o", filepath.Join(bin, "app")); strings.Contains(out, "/compile ") {
 		t.Errorf("a second build compiled again:\n%s", out)

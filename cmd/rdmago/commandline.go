@@ -4,17 +4,18 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // A commandLine is what rdmago needs to know of the arguments that it passes on.
 // It is the go command that checks them.
 type commandLine struct {
-	args      []string          // all of them
-	command   string            // such as "build"
-	flags     map[string]string // the last value of each flag in takesValue
-	target    string            // the first argument that is no flag, such as a package
-	flagsAt   int               // where in args a further flag can be put
-	overlayAt int               // where in args the last value of -overlay is, or 0
+	args    []string          // all of them
+	command string            // such as "build"
+	flags   map[string]string // the last value of each flag in takesValue
+	target  string            // the first argument that is no flag, such as a package
+	flagsAt int               // where in args a further flag can be put
+	valueAt map[string]int    // where in args the last value of each of those flags is
 }
 
 // takesValue lists the flags of build, install, run and test whose value may be the next argument.
@@ -26,7 +27,7 @@ var takesValue = strings.Fields(`
 `)
 
 func parseCommandLine(args []string) commandLine {
-	line := commandLine{args: slices.Clone(args), flags: map[string]string{}}
+	line := commandLine{args: slices.Clone(args), flags: map[string]string{}, valueAt: map[string]int{}}
 	for i := 0; i < len(args); i++ {
 		name, value, hasValue := splitFlag(args[i])
 		switch {
@@ -47,12 +48,9 @@ func parseCommandLine(args []string) commandLine {
 				i++
 				value = args[i]
 			}
-			line.flags[name] = value
-			switch name {
-			case "C": // it must stay the first flag
+			line.flags[name], line.valueAt[name] = value, i
+			if name == "C" { // it must stay the first flag
 				line.flagsAt = i + 1
-			case "overlay":
-				line.overlayAt = i
 			}
 		}
 	}
@@ -81,17 +79,35 @@ func (line *commandLine) addGOFLAGS(goflags string) {
 	}
 }
 
-// setOverlay makes the go command use the overlay file name, whatever else was asked for.
-func (line *commandLine) setOverlay(name string) {
-	flag := "-overlay=" + name
-	if line.overlayAt == 0 {
-		line.args = slices.Insert(line.args, line.flagsAt, flag)
-		return
+// setFlag makes the go command use that value for a flag, whatever else was asked for.
+func (line *commandLine) setFlag(name, value string) {
+	arg := "-" + name + "=" + value
+	at, given := line.valueAt[name]
+	switch {
+	case !given:
+		line.args = slices.Insert(line.args, line.flagsAt, arg)
+		for other, at := range line.valueAt {
+			if at >= line.flagsAt {
+				line.valueAt[other]++
+			}
+		}
+	case line.args[at] == line.flags[name]: // the value is an argument of its own
+		line.args[at] = value
+	default:
+		line.args[at] = arg
 	}
-	if line.args[line.overlayAt] == line.flags["overlay"] {
-		flag = name // the value is an argument of its own
+}
+
+var notInATag = regexp.MustCompile(`[^A-Za-z0-9_.]`)
+
+// addTags adds the build tag rdmago, and one with rdmago's version if it has one. The go command
+// records them in the program, where `go version -m` shows them.
+func (line *commandLine) addTags(version string) {
+	tags := append(strings.FieldsFunc(line.flags["tags"], func(r rune) bool { return r == ',' || unicode.IsSpace(r) }), "rdmago")
+	if version != "" && version != "(devel)" {
+		tags = append(tags, "rdmago_"+notInATag.ReplaceAllString(version, "_"))
 	}
-	line.args[line.overlayAt] = flag
+	line.setFlag("tags", strings.Join(tags, ","))
 }
 
 // namesVersion reports whether the command is of the kind `install pkg@version`,

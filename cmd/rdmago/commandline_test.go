@@ -31,8 +31,23 @@ func TestCommandLine(t *testing.T) {
 		if !maps.Equal(line.flags, test.flags) || line.namesVersion() != test.namesVersion {
 			t.Errorf("%s: got %v and %v, want %v and %v", test.args, line.flags, line.namesVersion(), test.flags, test.namesVersion)
 		}
-		if line.setOverlay("X"); strings.Join(line.args, " ") != test.withOverlay {
+		if line.setFlag("overlay", "X"); strings.Join(line.args, " ") != test.withOverlay {
 			t.Errorf("%s: got %q, want %s", test.args, line.args, test.withOverlay)
+		}
+	}
+}
+
+func TestTagsAreAddedToTheUsers(t *testing.T) {
+	for _, test := range []struct{ args, goflags, version, want string }{
+		{"build .", "", "(devel)", "build -overlay=X -tags=rdmago ."},
+		{"build -overlay a -tags b,c .", "-tags=d", "", "build -overlay X -tags b,c,rdmago ."},
+		{"-C d build -overlay=a", "'-tags=b c'", "v1.2.0-rc+x", "-C d build -tags=b,c,rdmago,rdmago_v1.2.0_rc_x -overlay=X"},
+	} {
+		line := parseCommandLine(strings.Fields(test.args))
+		line.addGOFLAGS(test.goflags)
+		line.addTags(test.version)
+		if line.setFlag("overlay", "X"); strings.Join(line.args, " ") != test.want {
+			t.Errorf("%s: got %q, want %s", test.args, line.args, test.want)
 		}
 	}
 }

@@ -45,6 +45,9 @@ The variable RDMANET sets up a program when it runs:
 var version string
 
 func main() {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		version = info.Main.Version
+	}
 	line := parseCommandLine(os.Args[1:])
 	switch line.command {
 	case "build", "install", "run", "test":
@@ -53,9 +56,6 @@ func main() {
 		fmt.Fprintln(os.Stderr, "rdmago:", execGo(line))
 		os.Exit(1)
 	case "version", "-version", "--version":
-		if info, ok := debug.ReadBuildInfo(); ok && version == "" {
-			version = info.Main.Version
-		}
 		fmt.Printf("rdmago %s (for %s)\n", version, goroot.Supported)
 	case "help", "-h", "-help", "--help":
 		fmt.Print(usage)
@@ -82,6 +82,7 @@ func execGo(line commandLine) error {
 	if err != nil {
 		return err
 	}
+	line.addTags(version)
 	if err := redirectOverlay(&line, env.GOROOT, root); err != nil {
 		return err
 	}

@@ -63,6 +63,6 @@ func redirectOverlay(line *commandLine, original, patched string) error {
 	if err := os.WriteFile(unfinished, text, 0o666); err != nil {
 		return err
 	}
-	line.setOverlay(name)
+	line.setFlag("overlay", name)
 	return os.Rename(unfinished, name)
 }

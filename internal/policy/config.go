@@ -26,7 +26,13 @@ type Config struct {
 }
 
 // environment returns the Config that RDMANET describes. Only tests replace it.
-var environment = sync.OnceValues(func() (Config, error) { return configOf(settings.FromEnv()) })
+var environment = sync.OnceValues(func() (Config, error) {
+	s, err := settings.FromEnv()
+	if s.Metrics {
+		statusServer.Hold()
+	}
+	return configOf(s, err)
+})
 
 func configOf(s settings.Settings, err error) (Config, error) {
 	return Config{

@@ -16,15 +16,7 @@ import (
 
 // This file counts and reports the dials on "auto" that have used TCP.
 
-// Fallbacks has the fields of rdmanet.Fallbacks, which describes them.
-type Fallbacks struct{ Unavailable, Refused, TimedOut, Other uint64 }
-
 var fallbacks struct{ unavailable, refused, timedOut, other atomic.Uint64 }
-
-// ReadFallbacks returns the counts so far.
-func ReadFallbacks() Fallbacks {
-	return Fallbacks{fallbacks.unavailable.Load(), fallbacks.refused.Load(), fallbacks.timedOut.Load(), fallbacks.other.Load()}
-}
 
 // noteFallback reports one dial. triedRDMA says that reason is that dial's own, and not remembered.
 func (d *Dialer) noteFallback(t target, reason error, triedRDMA bool) {

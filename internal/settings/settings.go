@@ -33,6 +33,8 @@ type Settings struct {
 	DisableSharing bool // share=off
 	OutageTimeout  time.Duration
 
+	Metrics bool // the process always answers `rdmacat metrics`
+
 	Log zapcore.LevelEnabler // nil is silent
 }
 
@@ -47,6 +49,7 @@ var setters = map[string]func(s *Settings, value string) error{
 	"device":     (*Settings).setDevice,
 	"share":      func(s *Settings, v string) error { return assign(&s.DisableSharing, parseIsOff, v) },
 	"outage":     func(s *Settings, v string) error { return assign(&s.OutageTimeout, parseDurationOrOff, v) },
+	"metrics":    func(s *Settings, v string) error { return assign(&s.Metrics, parseIsOn, v) },
 	"log":        func(s *Settings, v string) error { return assign(&s.Log, parseLevel, v) },
 }
 

@@ -24,6 +24,8 @@ func TestParse(t *testing.T) {
 		"spin=1ms,spin=auto,keepalive=on":     {},
 		"log=debug,log=off,tos=0":             {},
 		"outage=30s":                          {OutageTimeout: 30 * time.Second},
+		"metrics=on":                          {Metrics: true},
+		"metrics=on,metrics=default":          {},
 		"outage=off":                          {OutageTimeout: -1},
 		"acktimeout=1s,acktimeout=default":    {},
 		"tos=0X68,log=warning":                {TOS: 104, Log: zapcore.WarnLevel},

@@ -38,6 +38,12 @@ func parseIsOff(value string) (bool, error) {
 	return meansOff(value), nil
 }
 
+// parseIsOn is for a key whose default is off.
+func parseIsOn(value string) (bool, error) {
+	off, err := parseIsOff(value)
+	return !off && value != "default", err
+}
+
 // parseDurationOrOff returns zero for the default and a negative duration for off.
 // Someone who types a zero duration wants none, so that is off too.
 func parseDurationOrOff(value string) (time.Duration, error) {

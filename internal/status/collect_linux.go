@@ -91,5 +91,12 @@ func read(ctx context.Context, conn net.Conn, budget *budget) *Reply {
 	if errors.Is(err, errNoReply) {
 		return nil
 	}
-	return &Reply{PID: int(peer.Pid), Entries: entries, Err: err}
+	r := &Reply{PID: int(peer.Pid), Err: err}
+	r.Entries = slices.DeleteFunc(entries, func(e Entry) bool {
+		if e.Kind == Counts {
+			r.Metrics = e.Metrics
+		}
+		return e.Kind == Counts
+	})
+	return r
 }

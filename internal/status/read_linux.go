@@ -55,13 +55,13 @@ func readReply(from io.Reader, mayAdd func() bool) (entries []Entry, err error) 
 		if !mayAdd() {
 			return nil, errTooLong
 		}
-		entries, inTrunk = append(entries, e.withPlainText()), e.Kind != Listener
+		entries, inTrunk = append(entries, e.withPlainText()), e.Kind == Trunk || e.Kind == Stream
 	}
 }
 
 func (e Entry) wellFormed() bool {
 	longest := max(len(e.Network), len(e.Device), len(e.State), len(e.Local.Addr().Zone()), len(e.Remote.Addr().Zone()))
-	return slices.Contains([]Kind{Listener, Trunk, Stream}, e.Kind) && longest <= maxWord && e.Queued >= 0
+	return slices.Contains([]Kind{Listener, Trunk, Stream, Counts}, e.Kind) && longest <= maxWord && e.Queued >= 0
 }
 
 // withPlainText returns e with text that can neither steer a terminal nor start a column.

@@ -32,7 +32,7 @@ const (
 )
 
 // serve answers until l is closed.
-func serve(l *net.UnixListener, status func() engine.Status) {
+func (s *Server) serve(l *net.UnixListener) {
 	replies := make(chan struct{}, maxReplies) // holds a token for each one under way
 	for {
 		conn, err := l.AcceptUnix()
@@ -51,7 +51,7 @@ func serve(l *net.UnixListener, status func() engine.Status) {
 		}
 		replies <- struct{}{}
 		go func() {
-			reply(conn, status())
+			s.reply(conn)
 			conn.Close()
 			<-replies
 		}()
@@ -61,12 +61,16 @@ func serve(l *net.UnixListener, status func() engine.Status) {
 // mayAsk reports whether the user peer may know the connections of a process of the user own.
 func mayAsk(peer, own uint32) bool { return peer == 0 || peer == own && peer != overflowUID }
 
-// reply writes s. If that fails, the peer can tell by the missing empty line.
-func reply(conn *net.UnixConn, s engine.Status) {
+// reply writes the entries. If that fails, the peer can tell by the missing empty line.
+func (s *Server) reply(conn *net.UnixConn) {
 	_ = conn.SetWriteDeadline(time.Now().Add(writeTimeout)) // fails only once closed
 	w := bufio.NewWriterSize(conn, 64<<10)
 	encoder := json.NewEncoder(w)
-	for entry := range entriesOf(s) {
+	if s.Metrics != nil {
+		metrics := s.Metrics()
+		_ = encoder.Encode(Entry{Kind: Counts, Metrics: &metrics}) // it fits the buffer
+	}
+	for entry := range entriesOf(s.Status()) {
 		err := encoder.Encode(entry)
 		if err != nil {
 			return

@@ -25,7 +25,8 @@ const (
 // A Server answers while it is held. Otherwise it has no socket, goroutine or timer. Its
 // methods are safe for concurrent use.
 type Server struct {
-	Status func() engine.Status
+	Status  func() engine.Status
+	Metrics func() Metrics // may be nil
 
 	mu       sync.Mutex // guards the rest
 	holds    int
@@ -86,7 +87,7 @@ func (s *Server) open() {
 		return
 	}
 	s.listener, s.retry = l, 0
-	go serve(l, s.Status)
+	go s.serve(l)
 }
 
 func (s *Server) close() {

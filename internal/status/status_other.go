@@ -11,7 +11,10 @@ import (
 )
 
 // A Server does nothing on this system, which has no abstract sockets.
-type Server struct{ Status func() engine.Status }
+type Server struct {
+	Status  func() engine.Status
+	Metrics func() Metrics
+}
 
 // Hold does nothing.
 func (*Server) Hold() {}
