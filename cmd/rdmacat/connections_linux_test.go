@@ -141,6 +141,13 @@ func TestLabConnections(t *testing.T) {
 		connectionReport{State: "listening", Local: netip.MustParseAddrPort(serving), Device: device, Port: 1, owner: self})
 
 	got := list()
+	redialPort := func(r connectionReport) bool {
+		return r.PID == other.PID && r.State == "listening" && r.Local.Port() != port && r.Local.Addr().IsUnspecified()
+	}
+	all := len(got)
+	if got = slices.DeleteFunc(got, redialPort); all-len(got) != 2 {
+		t.Errorf("the relay's port for redials has %d lines, want one for IPv4 and one for IPv6", all-len(got))
+	}
 	for _, r := range want {
 		if !slices.Contains(got, r) {
 			t.Fatalf("no %+v in:\n%s", r, formatConnections(got))
@@ -157,7 +164,7 @@ func TestLabConnections(t *testing.T) {
 	for _, r := range listConnections(t, rdmacat(t, "connections", "--json")) {
 		plain := connectionReport{State: r.State, Local: r.Local, Peer: r.Peer, Device: r.Device, Port: r.Port, owner: r.owner}
 		switch {
-		case r.PID != other.PID:
+		case r.PID != other.PID || redialPort(r):
 		case r.Network != "rdma" || !slices.Contains(want, plain):
 			t.Errorf("the relay has %+v", r)
 		case r.Stream != 0:
