@@ -193,6 +193,7 @@ static int listen_anywhere(char address[RDMANET_NAME_MAX]) {
 }
 
 static void test_no_sigpipe(void) {
+	signal(SIGPIPE, SIG_DFL); // as filters do, which are to end when their reader has
 	char address[RDMANET_NAME_MAX];
 	int listener = listen_anywhere(address), conn = dial(address);
 	EXPECT(rdmanet_close(rdmanet_accept(listener, -1)), 0);

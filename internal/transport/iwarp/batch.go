@@ -3,7 +3,7 @@ package iwarp
 import "slices"
 
 const (
-	// maxPieces is as many buffers as x/sys passes to writev without allocating.
+	// maxPieces is as many buffers as sockets.Send takes without allocating.
 	maxPieces = 8
 
 	// copyLimit is the longest payload that is copied next to its header rather

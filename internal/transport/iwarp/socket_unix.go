@@ -7,10 +7,11 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // A directSocket makes the system calls itself, and leaves only the waiting to
@@ -49,13 +50,7 @@ func (s *directSocket) read(pieces [][]byte) (n int, err error) {
 }
 
 func (s *directSocket) write(pieces [][]byte, record bool) (int, error) {
-	switch {
-	case record && runtime.GOOS == "linux":
-		return moved(unix.SendmsgN(s.fd, pieces[0], nil, nil, unix.MSG_EOR))
-	case len(pieces) == 1:
-		return moved(unix.Write(s.fd, pieces[0]))
-	}
-	return moved(unix.Writev(s.fd, pieces))
+	return moved(sockets.Send(s.fd, pieces, record))
 }
 
 // moved takes the result of a call that never sleeps, and so is never interrupted.
