@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
 import unittest
@@ -143,6 +144,21 @@ class Asyncio(unittest.IsolatedAsyncioTestCase):
                 await asyncio.wait_for(loop.sock_recv(conn, 1), 0.05)  # type: ignore[arg-type]
             await loop.sock_sendall(conn, b"x")  # type: ignore[arg-type]
             self.assertEqual(await loop.sock_recv(conn, 1), b"x")  # type: ignore[arg-type]
+
+    async def test_sendfile(self) -> None:
+        for size in 1000, 4 << 20:
+            reader, writer = await rdmanet.open_connection(ECHO)
+            echoed = asyncio.create_task(reader.read())
+            with tempfile.TemporaryFile() as file:
+                file.write(DATA[:size])
+                file.seek(0)
+                writer.write(b"header")
+                self.assertEqual(await asyncio.get_running_loop().sendfile(writer.transport, file), size)
+            writer.write(b"trailer")
+            writer.write_eof()
+            self.assertTrue(await echoed == b"header" + DATA[:size] + b"trailer")
+            writer.close()
+            await writer.wait_closed()
 
     async def test_refused(self) -> None:
         with self.assertRaises(ConnectionRefusedError):

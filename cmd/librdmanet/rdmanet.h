@@ -36,9 +36,9 @@
  *            exec works. A server that forks its workers must dlopen the library in each.
  *   signals  Go handles SIGSEGV, SIGBUS, SIGFPE, SIGPIPE and SIGURG, and passes on those of
  *            the first four that are not its own. Do not replace those handlers, except that
- *            SIGPIPE may be ignored or handled. A broken "soft" connection can raise it, which
- *            only a handler set after loading sees. The library also uses SIGRTMAX-2. Its
- *            threads block the other signals, so those reach only the program's own threads.
+ *            SIGPIPE may be set to anything: a broken connection does not raise it. The library
+ *            also uses SIGRTMAX-2. Its threads block the other signals, so those reach only the
+ *            program's own threads.
  *            Handlers should have SA_ONSTACK. rdmanet_dial and rdmanet_listen add it to those
  *            that exist by then. A later one without it must use less than 32 KiB of stack.
  *   dlclose  The library stays loaded. On Windows, do not call FreeLibrary.
@@ -123,7 +123,8 @@ int rdmanet_finish_closes(int timeout_ms);
  * call until -EAGAIN or a short count.
  *
  * A handle has one such descriptor, which takes two of the process's. Only wait on it: never
- * read, write or close it. rdmanet_close closes it, so remove it from the event loop first.
+ * read, write or close it. sendfile and splice to it fail with EINVAL. rdmanet_close closes
+ * it, so remove it from the event loop first.
  */
 int rdmanet_fd(int handle);
 

@@ -31,6 +31,12 @@ func newDescriptor() (*descriptor, error) {
 		d.close()
 		return nil, os.NewSyscallError("setsockopt", err)
 	}
+	// Linux refuses sendfile and splice to a descriptor with O_APPEND. Their bytes would not reach
+	// the peer, and callers such as Python's asyncio take the refusal as a cue to write instead.
+	if _, err := unix.FcntlInt(uintptr(d.theirs), unix.F_SETFL, unix.O_NONBLOCK|unix.O_APPEND); err != nil {
+		d.close()
+		return nil, os.NewSyscallError("fcntl", err)
+	}
 	return d, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -143,5 +144,15 @@ func TestEdgesAreNeverLost(t *testing.T) {
 		if f.expect(<-done); !bytes.Equal(got, sent) {
 			f.Errorf("got %d bytes, which differ from the %d that were sent", len(got), len(sent))
 		}
+	})
+}
+
+func TestSendfileToTheDescriptorIsRefused(t *testing.T) {
+	onEachNetwork(t, func(f *fixture) {
+		_, address := f.listen()
+		client, file := must(f.Dial(address, 0)), must(os.Open("/proc/self/exe"))
+		defer file.Close()
+		f.becomes(client, unix.POLLOUT)
+		f.expect(errOf(unix.Sendfile(must(f.Descriptor(client)), int(file.Fd()), nil, 100)), syscall.EINVAL)
 	})
 }
