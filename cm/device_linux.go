@@ -86,8 +86,7 @@ func readDriver(dir string) ibverbs.Driver {
 	case "Software iWARP stack":
 		return ibverbs.SIW
 	}
-	vendor, _ := strconv.ParseUint(readAttribute(dir, "device/vendor"), 0, 32) // 0 is no vendor's
-	return ibverbs.DriverOf(uint32(vendor))
+	return ibverbs.DriverOnPCI(dir)
 }
 
 // readAttribute returns a value in sysfs, or "" where the kernel has none to give,

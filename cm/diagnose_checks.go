@@ -347,7 +347,7 @@ func (e *exam) checkMemlock() *finding {
 func trunkBytes(devices []Device) (each, first int64) {
 	for i, d := range devices {
 		need := d.driver.FirstConnectionBytes(fabric.SendDepth, fabric.RecvDepth)
-		if d.driver == ibverbs.OtherDriver {
+		if d.driver == ibverbs.OtherDriver || d.driver == ibverbs.BNXT {
 			need = 0 // an estimate is no reason to refuse to try
 		}
 		if i == 0 || need < first {

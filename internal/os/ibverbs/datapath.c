@@ -68,7 +68,15 @@ static int post_sends(struct rn_ibv_context *device, struct rn_ibv_qp *qp, const
 	return result == -1 ? errno : result; // siw passes on its doorbell's failure
 }
 
-struct rn_failure rn_post(uintptr_t qp_address, uintptr_t batch, int pad_reads) {
+// until_empty returns how many of n requests precede the next empty one, which is not the first.
+static int until_empty(const struct rn_send *s, int n) {
+	int i = 1;
+	while (i < n && s[i].buf.len > 0)
+		i++;
+	return i;
+}
+
+struct rn_failure rn_post(uintptr_t qp_address, uintptr_t batch, int empty_read) {
 	struct rn_ibv_qp *qp = (struct rn_ibv_qp *)qp_address;
 	const struct rn_batch *b = (const struct rn_batch *)batch;
 	const struct rn_recv *recvs = (const struct rn_recv *)b->recvs.data;
@@ -78,9 +86,13 @@ struct rn_failure rn_post(uintptr_t qp_address, uintptr_t batch, int pad_reads) 
 	for (intptr_t i = 0; i < b->recvs.len; i += CHUNK)
 		if ((result = post_recvs(qp->context, qp, recvs + i, chunk(b->recvs.len - i))))
 			return (struct rn_failure){RN_POST_RECV, result};
-	for (intptr_t i = 0; i < b->sends.len; i += CHUNK)
-		if ((result = post_sends(qp->context, qp, sends + i, chunk(b->sends.len - i), pad_reads)))
+	for (intptr_t i = 0, n; i < b->sends.len; i += n) {
+		n = chunk(b->sends.len - i);
+		if (empty_read == RN_READ_FIRST)
+			n = until_empty(sends + i, n);
+		if ((result = post_sends(qp->context, qp, sends + i, n, empty_read == RN_READ_PADDED)))
 			return (struct rn_failure){RN_POST_SEND, result};
+	}
 	return (struct rn_failure){0};
 }
 

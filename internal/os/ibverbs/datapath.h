@@ -52,9 +52,11 @@ struct rn_failure {
 	int result; // of that call
 };
 
-// rn_post posts a struct rn_batch. If pad_reads is set, an empty read gets an
-// empty element rather than none.
-struct rn_failure rn_post(uintptr_t qp, uintptr_t batch, int pad_reads);
+// The ways to post a read of no bytes, which trust.go describes.
+enum { RN_READ_FIRST, RN_READ_BARE, RN_READ_PADDED };
+
+// rn_post posts a struct rn_batch. empty_read is one of the above.
+struct rn_failure rn_post(uintptr_t qp, uintptr_t batch, int empty_read);
 
 // One of the completion queues that rn_poll reads.
 struct rn_cq {

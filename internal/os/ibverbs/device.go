@@ -38,13 +38,14 @@ func OpenDevice(c *Context) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	driver, features := identify(c.name, &attr)
 	d := &Device{Context: c, async: async, Limits: Limits{
-		Driver:     DriverOf(uint32(attr.vendor_id)),
+		Driver:     driver,
+		Features:   features,
 		QueueDepth: int(attr.max_qp_wr),
 		CQSize:     int(attr.max_cqe),
 		Vectors:    max(1, int(c.c.num_comp_vectors)),
 		ReadDepth:  int(min(attr.max_qp_rd_atom, attr.max_qp_init_rd_atom)),
-		Atomics:    attr.atomic_cap != C.RN_IBV_ATOMIC_NONE,
 	}}
 	if d.Limits.Driver == SIW {
 		// The kernel maps each new queue at the lowest free offset, and siw's
@@ -56,6 +57,19 @@ func OpenDevice(c *Context) (*Device, error) {
 		}
 	}
 	return d, nil
+}
+
+// identify returns the driver of the device with that name, and what may be used on it.
+func identify(name string, attr *C.struct_rn_ibv_device_attr) (Driver, Features) {
+	driver := DriverOf(uint32(attr.vendor_id))
+	if attr.vendor_id == 0 { // as MANA's driver says in older kernels
+		driver = DriverOnPCI("/sys/class/infiniband/" + name)
+	}
+	features := driver.Features(loadedRelease())
+	if attr.atomic_cap == C.RN_IBV_ATOMIC_NONE {
+		features.Atomics = Verdict{WhyNot: "the device has none"}
+	}
+	return driver, features
 }
 
 // Close interrupts NextAsync. All that was made from d has been destroyed.

@@ -3,6 +3,8 @@ package ibverbs
 import (
 	"math/bits"
 	"os"
+	"strconv"
+	"strings"
 )
 
 // A Driver is a family of devices, as far as this package must tell them apart.
@@ -16,7 +18,17 @@ const (
 	ERDMA              // Alibaba Cloud's
 	RXE                // the kernel's software RoCE
 	SIW                // the kernel's software iWARP, which has faults of its own
+	MANA               // Microsoft Azure's
+	BNXT               // Broadcom's NetXtreme cards, whose driver is bnxt_re
+	Model              // scripts/modelnic without a profile
 )
+
+var driverNames = [...]string{
+	OtherDriver: "unknown", MLX5: "mlx5", IRDMA: "irdma", ERDMA: "erdma", RXE: "rxe", SIW: "siw", MANA: "mana", BNXT: "bnxt_re", Model: "model",
+}
+
+// String returns the name of the driver's provider.
+func (d Driver) String() string { return driverNames[d] }
 
 // DriverOf returns the driver for a vendor ID, from ibv_query_device or from PCI.
 func DriverOf(vendor uint32) Driver {
@@ -31,8 +43,21 @@ func DriverOf(vendor uint32) Driver {
 		return RXE
 	case 0x626d74:
 		return SIW
+	case 0x1414:
+		return MANA
+	case 0x14e4:
+		return BNXT
+	case 0x020000:
+		return Model
 	}
 	return OtherDriver
+}
+
+// DriverOnPCI returns the driver for the vendor of the device whose folder in sysfs is dir.
+func DriverOnPCI(dir string) Driver {
+	text, _ := os.ReadFile(dir + "/device/vendor")
+	vendor, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 0, 32) // 0 is no vendor's
+	return DriverOf(uint32(vendor))
 }
 
 // ShrinksCQs reports whether a completion queue may be resized to what its live queue
@@ -57,6 +82,13 @@ func (d Driver) QPBytes(sendDepth, recvDepth int) int64 {
 		return wholePages(32*powerOfTwo(4*sendDepth+258)) + wholePages(32*powerOfTwo(recvDepth+1)) + wholePages(1)
 	case ERDMA:
 		return wholePages(128*powerOfTwo(sendDepth)) + wholePages(32*powerOfTwo(recvDepth))
+	case MANA:
+		// There are two more queues, of a page each.
+		return wholePages(powerOfTwo(96*sendDepth)) + wholePages(powerOfTwo(32*recvDepth)) + 2*wholePages(1)
+	case BNXT:
+		// The provider keeps 129 sends and one receive for itself. Recent ones, on
+		// recent kernels, do not round up, and so pin less.
+		return wholePages(144*powerOfTwo(sendDepth+129)) + wholePages(128*powerOfTwo(recvDepth+1))
 	default:
 		return wholePages(256*powerOfTwo(sendDepth) + 16*powerOfTwo(recvDepth))
 	}
@@ -71,6 +103,10 @@ func (d Driver) CQBytes(entries int) int64 {
 		return wholePages(64 * (entries + 1))
 	case ERDMA:
 		return wholePages(32 * powerOfTwo(entries))
+	case MANA:
+		return wholePages(64 * powerOfTwo(entries))
+	case BNXT:
+		return wholePages(32 * powerOfTwo(entries+1))
 	default:
 		return wholePages(64 * powerOfTwo(entries+1))
 	}

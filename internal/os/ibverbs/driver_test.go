@@ -11,9 +11,9 @@ func TestMemoryOfAnIdleConnection(t *testing.T) {
 	if os.Getpagesize() != 4096 {
 		t.Skip("the figures are for pages of 4 KiB")
 	}
-	for driver, wantKiB := range map[Driver]int64{MLX5: 56, IRDMA: 68, ERDMA: 48, RXE: 36, SIW: 36} {
+	for driver, wantKiB := range map[Driver]int64{MLX5: 56, IRDMA: 68, ERDMA: 48, MANA: 60, BNXT: 92, RXE: 36, SIW: 36} {
 		if got := fabric.RingSize + driver.ConnectionBytes(fabric.SendDepth, fabric.RecvDepth); got != wantKiB<<10 {
-			t.Errorf("driver %d pins %d bytes, want %d KiB", driver, got, wantKiB)
+			t.Errorf("%v pins %d bytes, want %d KiB", driver, got, wantKiB)
 		}
 	}
 }

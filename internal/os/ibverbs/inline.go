@@ -9,7 +9,7 @@ import (
 )
 
 // inlineSizes are tried in turn, since no attribute tells a device's limit. The
-// last few are the limits of bnxt_re, siw and irdma.
+// last few are the limits of erdma, siw and irdma.
 var inlineSizes = [...]uint32{188, 128, 96, 80, 48, 0}
 
 // mlx5 pins its send queue, so a work request should take no more than 256 bytes.
@@ -43,7 +43,7 @@ func (l *inlineLimit) search(driver Driver, create func(size uint32, listOperati
 			}
 			return nil
 		}
-		// Providers refuse a size with EINVAL, with no errno at all (bnxt_re), or
+		// Providers refuse a size with EINVAL, with no errno at all, or
 		// with ENOMEM. That one may pass, so it is not remembered.
 		tooLarge = errno == nil || errors.Is(errno, syscall.EINVAL)
 		if inlineSizes[i] == 0 || !tooLarge && !errors.Is(errno, syscall.ENOMEM) {

@@ -76,4 +76,8 @@ func _() {
 	_ = same[fabric.OpRead-C.RN_OP_READ]
 	_ = same[fabric.OpFetchAdd-C.RN_OP_FETCH_ADD]
 	_ = same[fabric.OpCompareSwap-C.RN_OP_COMPARE_SWAP]
+
+	_ = same[readFirst-C.RN_READ_FIRST]
+	_ = same[readBare-C.RN_READ_BARE]
+	_ = same[readPadded-C.RN_READ_PADDED]
 }

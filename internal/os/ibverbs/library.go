@@ -40,6 +40,9 @@ func Load() error {
 	return nil
 }
 
+// loadedRelease returns the release of libibverbs, once Load has succeeded.
+var loadedRelease = sync.OnceValue(func() Release { return releaseOf(C.GoString(C.rn_verbs_file())) })
+
 // DeviceNames lists the devices for which libibverbs has a provider. Where the
 // kernel has no RDMA support the error matches ENOSYS.
 func DeviceNames() ([]string, error) {

@@ -59,6 +59,9 @@ RN_FUNCTIONS(RN_DECLARE)
 int rn_has_dmabuf(void);
 struct rn_ibv_mr *rn_ibv_reg_dmabuf_mr(void *pd, uint64_t offset, size_t n, uint64_t iova, int fd, int access);
 
+// rn_verbs_file returns the path from which libibverbs was loaded, or NULL.
+const char *rn_verbs_file(void);
+
 // rn_load opens the libraries. It returns 0, or -1 with the reason in why.
 int rn_load(char *why, size_t size);
 

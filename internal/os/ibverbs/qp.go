@@ -19,9 +19,7 @@ import (
 type QP struct {
 	qp *C.struct_rn_ibv_qp
 
-	// padReads is 1 on siw, which takes the length of a read from its first
-	// element even if it has none, and so from an earlier request.
-	padReads C.int
+	emptyRead C.int
 
 	device    *Device
 	id        ID
@@ -34,13 +32,13 @@ type QP struct {
 // the zero ID, the caller connects the queue pair itself, by Init and Connect.
 func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, error) {
 	tag := newTag()
-	q := &QP{device: d, id: id, Tag: Tag(tag)}
-	if d.Limits.Driver == SIW {
-		q.padReads = 1
-	}
+	q := &QP{device: d, id: id, Tag: Tag(tag), emptyRead: C.int(trusted[d.Limits.Driver].emptyRead)}
 	// The device's max_sge is no guide, since it is the lesser of the limits for sends and
 	// for receives. A second element takes room that the inline bytes need anyway.
-	elements := C.uint32_t(2)
+	elements := C.uint32_t(1)
+	if d.Limits.Features.Tail.OK() {
+		elements = 2
+	}
 	create := func(inline uint32, listOperations bool) (bool, error) {
 		attr := C.struct_rn_ibv_qp_init_attr_ex{
 			qp_context: tag, send_cq: cq.c, recv_cq: cq.c, qp_type: C.RN_IBV_QPT_RC,
@@ -54,18 +52,32 @@ func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, err
 			attr.send_ops_flags = d.operations()
 		}
 		ok, errno := q.create(&attr)
-		q.MaxInline = int(min(uint32(attr.max_inline_data), inlineSizes[0]))
+		if d.Limits.Features.Inline.OK() { // a provider may offer more than was asked for
+			q.MaxInline = int(min(uint32(attr.max_inline_data), inlineSizes[0]))
+		}
 		return ok, errno
 	}
-	err := d.inline.search(d.Limits.Driver, create)
-	if q.TakesTail = err == nil; errors.Is(err, syscall.EINVAL) {
+	err := d.createWithInline(create)
+	if elements == 2 && errors.Is(err, syscall.EINVAL) {
 		elements = 1
-		err = d.inline.search(d.Limits.Driver, create)
+		err = d.createWithInline(create)
 	}
 	if err != nil {
 		return nil, err
 	}
+	q.TakesTail = elements == 2
 	return q, nil
+}
+
+// createWithInline has create make a queue pair with as many inline bytes as d allows.
+func (d *Device) createWithInline(create func(size uint32, listOperations bool) (ok bool, errno error)) error {
+	if d.Limits.Features.Inline.OK() {
+		return d.inline.search(d.Limits.Driver, create)
+	}
+	if ok, errno := create(0, false); !ok {
+		return failed("ibv_create_qp", errno)
+	}
+	return nil
 }
 
 func (q *QP) create(attr *C.struct_rn_ibv_qp_init_attr_ex) (ok bool, errno error) {
@@ -80,7 +92,7 @@ func (q *QP) create(attr *C.struct_rn_ibv_qp_init_attr_ex) (ok bool, errno error
 // operations returns the kinds of work that Post may be given.
 func (d *Device) operations() C.uint64_t {
 	flags := C.uint64_t(C.RN_IBV_QP_EX_WITH_SEND | C.RN_IBV_QP_EX_WITH_RDMA_WRITE | C.RN_IBV_QP_EX_WITH_RDMA_READ)
-	if d.Limits.Atomics {
+	if d.Limits.Features.Atomics.OK() {
 		flags |= C.RN_IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | C.RN_IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
 	}
 	return flags
@@ -89,7 +101,7 @@ func (d *Device) operations() C.uint64_t {
 // Post posts the work of b in one cgo call, as [fabric.Endpoint] describes.
 func (q *QP) Post(b *fabric.Batch) error {
 	keepOnHeap(b)
-	failure := C.rn_post(address(q.qp), address(b), q.padReads)
+	failure := C.rn_post(address(q.qp), address(b), q.emptyRead)
 	runtime.KeepAlive(b)
 	if failure.call != 0 {
 		return q.device.postError(errnoOf(failure), describeFailure(failure))

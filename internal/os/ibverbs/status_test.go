@@ -24,11 +24,11 @@ func allErrors(d *Device) []error {
 }
 
 func TestNoFailureOfACardIsAReset(t *testing.T) {
-	for _, driver := range []Driver{OtherDriver, MLX5, IRDMA, ERDMA, RXE} {
+	for _, driver := range []Driver{OtherDriver, MLX5, IRDMA, ERDMA, RXE, MANA, BNXT} {
 		for _, iwarp := range []bool{false, true} {
 			for _, err := range allErrors(&Device{Context: &Context{iwarp: iwarp}, Limits: Limits{Driver: driver}}) {
 				if errors.Is(err, syscall.ECONNRESET) {
-					t.Errorf("driver %d, iWARP %v: %v", driver, iwarp, err)
+					t.Errorf("%v, iWARP %v: %v", driver, iwarp, err)
 				}
 			}
 		}

@@ -47,7 +47,7 @@ func (q *QP) Number() uint32 { return uint32(q.qp.qp_num) }
 func (q *QP) Init(port uint8, pkeyIndex uint16) error {
 	// These rights reach only the memory that has been registered with them.
 	access := C.uint(C.RN_IBV_ACCESS_REMOTE_READ | C.RN_IBV_ACCESS_REMOTE_WRITE)
-	if q.device.Limits.Atomics {
+	if q.device.Limits.Features.Atomics.OK() {
 		access |= C.RN_IBV_ACCESS_REMOTE_ATOMIC
 	}
 	return q.modify(&C.struct_rn_ibv_qp_attr{

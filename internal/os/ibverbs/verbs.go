@@ -115,8 +115,8 @@ type Limits struct {
 	CQSize     int // most entries in a completion queue
 	Vectors    int // interrupts that completion queues can be spread over; at least 1
 	ReadDepth  int // in both directions
-	Atomics    bool
 	Driver     Driver
+	Features   Features
 }
 
 // An AsyncEvent is a device's report of something other than a completion.

@@ -206,6 +206,10 @@ type Info struct {
 	Atomics bool // this end can issue and serve FetchAdd and CompareSwap
 	Soft    bool // a process serves the peer's reads, not a device
 
+	// These are for error messages. Each is empty, or says why this end has no Atomics, or
+	// no Domain.
+	WhyNoAtomics, WhyNoTail string
+
 	// ReadsNeedRemoteWrite says that the buffer of a Read must be registered
 	// with RemoteWrite, as iWARP devices demand.
 	ReadsNeedRemoteWrite bool

@@ -28,7 +28,7 @@ type domain struct {
 	pd           ibverbs.PD
 	rings, slots *buffer.Pool
 
-	probeTarget registeredByte // what peers' probes read, on siw
+	probeTarget registeredByte // what peers' probes read, unless they may be empty
 	probeBuffer registeredByte // what our probes fill, if the peer has a target
 }
 

@@ -46,7 +46,8 @@ func (e *endpoint) open(d *device, raw ibverbs.ID, opts fabric.Options) error {
 	e.info.Kernel = d.Limits.Driver == ibverbs.RXE || d.Limits.Driver == ibverbs.SIW
 	e.info.MaxInline = e.qp.MaxInline
 	e.info.ReadDepth = max(1, min(d.Limits.ReadDepth, fabric.MaxReadDepth))
-	e.info.Atomics = d.Limits.Atomics
+	e.info.Atomics = d.Limits.Features.Atomics.OK()
+	e.info.WhyNoAtomics, e.info.WhyNoTail = d.Limits.Features.Atomics.WhyNot, d.Limits.Features.Tail.WhyNot
 	e.info.ReadsNeedRemoteWrite = d.IWARP()
 	return nil
 }
@@ -64,9 +65,9 @@ func (e *endpoint) build(raw ibverbs.ID, opts fabric.Options) (err error) {
 		e.domain = own
 	}
 	e.domain.rings.Prepare() // both this and making the queue pair wait for a card's firmware
-	if d.Limits.Driver == ibverbs.SIW {
-		// When siw is busy, it answers an empty read with the buffer of whatever
-		// it sent last, which ends the connection.
+	if !d.Limits.Features.EmptyProbes {
+		// Some drivers get an empty read wrong. A busy siw, for one, answers it with
+		// the buffer of whatever it sent last, which ends the connection.
 		_, reg, err := e.domain.probeTarget.get(e.domain, fabric.RemoteRead)
 		if err != nil {
 			return err

@@ -79,7 +79,7 @@ func TestPostAndPollDoNotAllocate(t *testing.T) {
 	}
 }
 
-// A peer on any device may name a target, though only siw needs one.
+// A peer on any device may name a target, though only some need one.
 func TestProbe(t *testing.T) {
 	a, b := pair(t, true)
 	named := b.Memory(1, fabric.RemoteRead)

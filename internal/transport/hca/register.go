@@ -42,7 +42,7 @@ func (e *endpoint) checkRegistration(mem []byte, access fabric.Access) (fabric.A
 	if len(mem) == 0 {
 		return 0, fabric.Failure(syscall.EINVAL, "no memory to register")
 	}
-	if !e.device.Limits.Atomics {
+	if !e.device.Limits.Features.Atomics.OK() {
 		access &^= fabric.RemoteAtomic
 	}
 	return access, nil

@@ -75,7 +75,9 @@ static const struct card profiles[] = {
 	},
 };
 
+// The vendor ID is a locally administered one, by which rdmanet knows the model.
 struct card card = {
+	.vendor = 0x020000,
 	.max_inline = MAX_INLINE, .max_send_sge = MAX_SEND_SGE, .max_recv_sge = MAX_RECV_SGE, .max_read_sge = MAX_SEND_SGE,
 	.max_depth = MAX_DEPTH, .max_reads_in = MAX_READS, .max_reads_out = MAX_READS, .atomics = true, .srq = true,
 };
