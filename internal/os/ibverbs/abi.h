@@ -182,7 +182,9 @@ struct rn_ibv_wc {
 	int unused1;
 	uint32_t vendor_err;
 	uint32_t byte_len;
-	uint32_t unused2[6];
+	uint32_t unused2;
+	uint32_t qp_num;
+	uint32_t unused3[4];
 };
 
 struct rn_ibv_comp_channel {

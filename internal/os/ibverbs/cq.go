@@ -25,7 +25,8 @@ type CQ struct {
 	Tag  Tag
 	Size int // entries, when it was made
 
-	c *C.struct_rn_ibv_cq
+	c   *C.struct_rn_ibv_cq
+	set *CQSet
 
 	// armed is set before the queue is armed, and cleared once the resulting event
 	// has been fetched. While it is set, an event is on its way or will be.
@@ -35,11 +36,12 @@ type CQ struct {
 // A CQSet is a completion channel and the queues that report to it, which are
 // polled and armed as one. Poll and Serve may run beside any call.
 type CQSet struct {
-	// polling is held during each Poll, and guards the next three fields.
+	// polling is held during each Poll, and guards the next four fields.
 	polling sync.Mutex
 	polled  []C.struct_rn_cq
-	members []*CQ // in the order of polled
-	first   int   // the index at which the last Poll began
+	members []*CQ             // in the order of polled
+	first   int               // the index at which the last Poll began
+	taken   []takenCompletion // by destroyApart, for Poll to return first
 
 	device    *Device
 	vector    int
@@ -75,7 +77,7 @@ func (s *CQSet) Add(size int) (*CQ, error) {
 	if c == nil {
 		return nil, failed("ibv_create_cq", err)
 	}
-	cq := &CQ{Tag: Tag(tag), Size: size, c: c}
+	cq := &CQ{Tag: Tag(tag), Size: size, c: c, set: s}
 	cq.armed.Store(true)
 	if err := returned("ibv_req_notify_cq", C.rn_arm(c)); err != nil {
 		C.rn_ibv_destroy_cq(c)
@@ -134,14 +136,18 @@ func (s *CQSet) Poll(p *fabric.Poll) {
 	if s.first++; s.first >= len(s.polled) {
 		s.first = 0
 	}
+	room, retries, n := p.Done[:cap(p.Done)], p.Retries, 0
+	if len(s.taken) > 0 {
+		n, retries = s.deliverTaken(room), 0
+	}
 	out := C.rn_poll(address(unsafe.SliceData(s.polled)), C.int(len(s.polled)), C.int(s.first),
-		address(unsafe.SliceData(p.Done)), C.int(cap(p.Done)), C.int(p.Retries))
+		address(unsafe.SliceData(room[n:])), C.int(len(room)-n), C.int(retries))
 	if out.failed != 0 {
 		s.reportFailures()
 	}
 	s.polling.Unlock()
 
-	p.Done = p.Done[:out.done]
+	p.Done = room[:n+int(out.done)]
 	for i := range p.Done {
 		c := &p.Done[i]
 		c.Err = nil
@@ -211,6 +217,9 @@ func (s *CQSet) Close() {
 	for len(s.members) > 0 {
 		s.Remove(s.members[0])
 	}
+	s.polling.Lock()
+	s.taken = nil
+	s.polling.Unlock()
 	s.fetching.Lock()
 	ch := s.channel
 	s.channel = nil

@@ -104,6 +104,12 @@ static void record_failure(struct rn_cq *q, struct rn_polled *out, int call, int
 	}
 }
 
+static void translate(struct rn_completion *c, const struct rn_ibv_wc *wc) {
+	c->id = wc->wr_id;
+	// The length of anything but a receive is garbage, and must not look like a status.
+	c->len = wc->status == RN_IBV_WC_SUCCESS ? (intptr_t)(wc->byte_len & INT32_MAX) : -wc->status;
+}
+
 // drain reads q until it is empty or done is full.
 static void drain(struct rn_cq *q, struct rn_completion *done, int room, struct rn_polled *out) {
 	struct rn_ibv_wc wc[CHUNK];
@@ -115,15 +121,22 @@ static void drain(struct rn_cq *q, struct rn_completion *done, int room, struct 
 			return;
 		}
 		struct rn_completion *c = done + out->done;
-		for (int i = 0; i < n; i++) {
-			c[i].id = wc[i].wr_id;
-			// The length of anything but a receive is garbage, and must not look like a status.
-			c[i].len = wc[i].status == RN_IBV_WC_SUCCESS ? (intptr_t)(wc[i].byte_len & INT32_MAX) : -wc[i].status;
-		}
+		for (int i = 0; i < n; i++)
+			translate(&c[i], &wc[i]);
 		out->done += n;
 		if (n < want)
 			return;
 	}
+}
+
+struct rn_taken rn_take(struct rn_ibv_cq *cq) {
+	struct rn_ibv_wc wc;
+	struct rn_taken t = {.found = cq->context->poll_cq(cq, 1, &wc)};
+	if (t.found > 0) {
+		translate(&t.completion, &wc);
+		t.qp_num = wc.qp_num;
+	}
+	return t;
 }
 
 int rn_arm(struct rn_ibv_cq *cq) { return cq->context->req_notify_cq(cq, 0); }

@@ -76,6 +76,15 @@ struct rn_polled {
 // retries times.
 struct rn_polled rn_poll(uintptr_t cqs, int n, int first, uintptr_t done, int room, int retries);
 
+struct rn_taken {
+	int found; // 1, 0, or less if the queue has failed
+	uint32_t qp_num;
+	struct rn_completion completion;
+};
+
+// rn_take reads one completion, with the number of its queue pair.
+struct rn_taken rn_take(struct rn_ibv_cq *cq);
+
 // rn_arm is ibv_req_notify_cq, which the library has only as an inline function.
 int rn_arm(struct rn_ibv_cq *cq);
 

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -23,6 +24,7 @@ type Device struct {
 	Limits Limits
 
 	spacer   *C.struct_rn_ibv_cq // on siw; see OpenDevice
+	numbers  sync.RWMutex        // is read-locked while a queue pair is made; see destroyApart
 	async    *pollFile
 	handling atomic.Bool // NextAsync has taken an event, and has not yet been called again and found none
 	failed   atomic.Bool // the device has reported a fatal error
@@ -141,6 +143,9 @@ func (d *Device) NextAsync() (AsyncEvent, error) {
 		}
 		if (e._type == C.RN_IBV_EVENT_QP_FATAL || e._type == C.RN_IBV_EVENT_QP_REQ_ERR) && e.tag != 0 {
 			return AsyncEvent{Tag: Tag(e.tag), Err: d.queuePairError("the queue pair failed")}, nil
+		}
+		if e._type == C.RN_IBV_EVENT_QP_ACCESS_ERR && e.tag != 0 && d.Limits.Driver == BNXT {
+			return AsyncEvent{Tag: Tag(e.tag), Err: errUnansweredOrRefused}, nil
 		}
 		if cause, ok := asyncErrors[e._type]; ok && e.tag != 0 {
 			return AsyncEvent{Tag: Tag(e.tag), Err: cause}, nil

@@ -22,6 +22,7 @@ type QP struct {
 	emptyRead C.int
 
 	device    *Device
+	cq        *CQ
 	id        ID
 	Tag       Tag
 	MaxInline int
@@ -32,7 +33,7 @@ type QP struct {
 // the zero ID, the caller connects the queue pair itself, by Init and Connect.
 func (d *Device) NewQP(id ID, pd PD, cq *CQ, sendDepth, recvDepth int) (*QP, error) {
 	tag := newTag()
-	q := &QP{device: d, id: id, Tag: Tag(tag), emptyRead: C.int(trusted[d.Limits.Driver].emptyRead)}
+	q := &QP{device: d, cq: cq, id: id, Tag: Tag(tag), emptyRead: C.int(trusted[d.Limits.Driver].emptyRead)}
 	// The device's max_sge is no guide, since it is the lesser of the limits for sends and
 	// for receives. A second element takes room that the inline bytes need anyway.
 	elements := C.uint32_t(1)
@@ -81,6 +82,8 @@ func (d *Device) createWithInline(create func(size uint32, listOperations bool) 
 }
 
 func (q *QP) create(attr *C.struct_rn_ibv_qp_init_attr_ex) (ok bool, errno error) {
+	q.device.numbers.RLock()
+	defer q.device.numbers.RUnlock()
 	if q.id.c == nil {
 		return q.createWithoutID(attr)
 	}
@@ -127,6 +130,12 @@ func (q *QP) Destroy() {
 	if q.id.c != nil {
 		q.id.swapQP(nil)
 	}
-	// This fails only for an unplugged NIC, whose queues the kernel has freed.
-	C.rn_ibv_destroy_qp(q.qp)
+	if trusted[q.device.Limits.Driver].tidy {
+		q.destroy()
+	} else {
+		q.destroyApart()
+	}
 }
+
+// destroy fails only for an unplugged NIC, whose queues the kernel has freed.
+func (q *QP) destroy() { C.rn_ibv_destroy_qp(q.qp) }

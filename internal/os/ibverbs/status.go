@@ -33,6 +33,12 @@ func describeFailure(f C.struct_rn_failure) string {
 var errUnanswered = fabric.Failure(syscall.ETIMEDOUT,
 	"the peer's device does not answer: it is unreachable, or the MTUs along the way differ")
 
+// bnxt_re raises the event for an access error when it has run out of retries too. A peer
+// that is silent is far more common, and only a timeout lets the connection recover. The
+// completion of a request that was really refused still says EACCES.
+var errUnansweredOrRefused = fabric.Failure(syscall.ETIMEDOUT,
+	"the peer's device does not answer, or one end refused access to its memory; bnxt_re reports both alike")
+
 var statusErrors = map[int]error{
 	C.RN_IBV_WC_WR_FLUSH_ERR:      fabric.ErrFlushed,
 	C.RN_IBV_WC_RETRY_EXC_ERR:     errUnanswered,
@@ -77,6 +83,11 @@ func (d *Device) postError(errno syscall.Errno, detail string) error {
 	// siw refuses work once the connection has ended, where a card would flush it.
 	// An event of the connection manager gives the cause.
 	if d.iwarp && (errno == syscall.ENOTCONN || errno == syscall.ECONNRESET || errno == syscall.EPIPE) {
+		return fabric.ErrFlushed
+	}
+	// MANA and older releases of bnxt_re refuse work once the queue pair has failed. The
+	// completion that told them so gives the cause.
+	if errno == syscall.EINVAL && (d.Limits.Driver == MANA || d.Limits.Driver == BNXT) {
 		return fabric.ErrFlushed
 	}
 	return fabric.Failure(syscall.ECONNABORTED, detail)

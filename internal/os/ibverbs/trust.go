@@ -34,27 +34,31 @@ type trust struct {
 	atomics since
 
 	emptyRead emptyRead
+
+	// tidy says that a queue pair may be destroyed beside a poll, and that its
+	// completions cannot be taken for those of a later one.
+	tidy bool
 }
 
 var trusted = [...]trust{
-	OtherDriver: {no, no, no, readFirst},
-	MLX5:        {yes, yes, yes, readBare},
-	IRDMA:       {yes, yes, yes, readBare},
-	ERDMA:       {yes, yes, yes, readBare},
-	RXE:         {yes, yes, yes, readBare},
-	Model:       {yes, yes, yes, readBare},
+	OtherDriver: {no, no, no, readFirst, false},
+	MLX5:        {yes, yes, yes, readBare, true},
+	IRDMA:       {yes, yes, yes, readBare, true},
+	ERDMA:       {yes, yes, yes, readBare, false},
+	RXE:         {yes, yes, yes, readBare, true},
+	Model:       {yes, yes, yes, readBare, true},
 
 	// siw takes the length of a read from its first element even if it has none.
-	SIW: {yes, yes, yes, readPadded},
+	SIW: {yes, yes, yes, readPadded, true},
 
 	// MANA ignores the inline flag, and has no atomics. Before 61 it sends the first of two
 	// elements twice. Before 57 it gives the card a read with no element, which needs one.
-	MANA: {no, 61, no, readPadded},
+	MANA: {no, 61, no, readPadded, false},
 
 	// bnxt_re corrupts inline data from 47 to 56.0, and its checks of the inline size were
 	// mended later still. Before 47 it misplaces the operand of fetch-and-add. From 47 to 49
 	// a request with no element gets the length of the one before it in the same call.
-	BNXT: {no, yes, 47, readFirst},
+	BNXT: {no, yes, 47, readFirst, true},
 }
 
 // Features are the optional parts of the verbs that may be used on a device.
