@@ -96,7 +96,12 @@ func TestDMABufWorksOrSaysWhatIsMissing(t *testing.T) {
 		// The short ones would go inline, which is a fault, since the CPU has no mapping.
 		for _, n := range []int{1, size - 7} {
 			c, peer := tr.conns(t)
-			expectFromRegion(t, c, peer, region, 7, want[offset+7:][:n])
+			if tr.copiesRegions() {
+				wantText(t, writeRegion(c, region, 7, n), errors.ErrUnsupported, "two buffers in one send")
+				exchange(t, c, peer)
+			} else {
+				expectFromRegion(t, c, peer, region, 7, want[offset+7:][:n])
+			}
 			must(t, inPlace(t, func(b *rdmanet.Batch) { b.WriteFrom(s.remote, 0, region, 7, n) }))
 			expect(t, io.NewSectionReader(s.remote, 0, size), want[offset+7:][:n])
 		}

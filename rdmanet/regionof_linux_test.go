@@ -324,7 +324,7 @@ func TestRegionIsPinnedOnceForAllConnections(t *testing.T) {
 	betweenProcesses(t, func(t *testing.T, tr transport) {
 		const size = 1 << 20
 		region, want := patternRegion(t, size), int64(0)
-		if tr == rdma {
+		if tr == rdma && !tr.copiesRegions() {
 			want = size
 		}
 		var conns [4][2]*rdmanet.Conn
@@ -377,7 +377,14 @@ func TestCardFaultEndsWriteRegion(t *testing.T) {
 		c, region := accept(t, ln).(*rdmanet.Conn), patternRegion(t, 1000)
 		expectFromRegion(t, c, c, region, 0, pattern(1000))
 		must(t, raiseCardEvent(cardFaults[i].event, strconv.Itoa(os.Getpid())))
-		wantOpError(t, start(t, func() error { return writeRegion(c, region, 0, 1000) })(), "write", cardFaults[i].causes()...)
+		written := start(t, func() error {
+			err := writeRegion(c, region, 0, 1000)
+			for err == nil && rdma.copiesRegions() { // a copy is not waited for, so a later call fails
+				err = writeRegion(c, region, 0, 1000)
+			}
+			return err
+		})
+		wantOpError(t, written(), "write", cardFaults[i].causes()...)
 		if err := region.Close(); cardFaults[i].event != "remove" { // whose deregistration may report EIO
 			must(t, err)
 		}

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -83,9 +84,16 @@ func exportPattern(c *rdmanet.Conn, size int) error {
 	return err
 }
 
-// hasAtomics reports whether tr has atomics. No iWARP device has, nor an E810 on RoCE.
+// hasAtomics reports whether tr has atomics. No iWARP device has, nor an E810 on RoCE, nor
+// MANA. The model's bnxt_re has a provider whose atomics are not used.
 func (tr transport) hasAtomics(t testing.TB) bool {
-	return !tr.isIWARP(t) && (tr != rdma || os.Getenv("MODELNIC_CARD") != "e810-roce")
+	return !tr.isIWARP(t) && (tr != rdma || !slices.Contains([]string{"e810-roce", "mana", "bnxt_re"}, os.Getenv("MODELNIC_CARD")))
+}
+
+// copiesRegions reports whether WriteRegion copies on tr. The model's MANA has a provider that
+// gets a send from two buffers wrong.
+func (tr transport) copiesRegions() bool {
+	return tr == soft || tr == rdma && os.Getenv("MODELNIC_CARD") == "mana"
 }
 
 // isIWARP reports whether tr is an iWARP device, which shares TCP's ports.

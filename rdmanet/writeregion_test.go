@@ -80,7 +80,7 @@ func TestWriteRegionKeepsOrderAndFreesItsMemory(t *testing.T) {
 		if !bytes.Equal(got, data[:sent]) {
 			t.Fatalf("the %d bytes read are not the %d written", len(got), sent)
 		}
-		if tr == soft {
+		if tr.copiesRegions() {
 			fromRegion = 0
 		}
 		if s := c.Stats(); s.BytesWritten != uint64(sent) || s.BytesInPlace != uint64(fromRegion) {

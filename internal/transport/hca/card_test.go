@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -77,6 +79,58 @@ func TestOverrunIsNoReset(t *testing.T) {
 	run(t, "/dev/infiniband/fabric/event overrun "+strconv.Itoa(os.Getpid()))
 	wantErr(t, a.whyDown(), syscall.ECONNABORTED)
 	wantErr(t, result(t, waiting.StartHandshake(t.Context(), "")), syscall.ECONNABORTED)
+}
+
+// The model gives a new queue pair the number of the last one that was destroyed.
+func TestCompletionsSurviveAnothersEnd(t *testing.T) {
+	needProfile(t)
+	freshDevice(t, 2)
+	a, b := pair(t, false)
+	gone, gonePeer := pair(t, false)
+	gonePeer.Send(gonePeer.message("for the destroyed one"))
+	const count = 100 // more than one poll takes
+	a.Send(slices.Repeat([]fabric.Send{a.message("kept")}, count)...)
+	gone.Close()
+	next, nextPeer := pair(t, false)
+	nextPeer.tell(next, "its own")
+	for i := range uint64(count) {
+		if c := b.Expect(1 + i); string(b.slot(c.ID).Buf[:c.Len]) != "kept" { // connect has used receive 0
+			t.Fatalf("got %+v", c)
+		}
+	}
+}
+
+func TestSilentPeerIsATimeoutOnBNXT(t *testing.T) {
+	if os.Getenv("MODELNIC_CARD") != "bnxt_re" {
+		t.Skip("needs the model NIC with the profile bnxt_re")
+	}
+	opts := testOptions
+	opts.AckTimeout = time.Millisecond
+	l := listen(t, deviceAddr(t), opts)
+	a, _ := connect(t, l, l.Addr(), opts)
+	run(t, "/dev/infiniband/fabric/event path-down "+strconv.Itoa(os.Getpid()))
+	defer run(t, "/dev/infiniband/fabric/event path-up "+strconv.Itoa(os.Getpid()))
+	wantErr(t, a.try(a.message("lost")), syscall.ETIMEDOUT)
+	wantErr(t, a.whyDown(), syscall.ETIMEDOUT)
+	wantErr(t, a.Post(&fabric.Batch{Sends: []fabric.Send{a.message("late")}}), fabric.ErrFlushed)
+}
+
+func TestMissingFeaturesHaveACause(t *testing.T) {
+	needProfile(t)
+	want := map[string][2]string{
+		"mlx5": {"", ""}, "mana": {"the device has none", "mana gets that wrong before rdma-core 61"},
+		"bnxt_re": {"bnxt_re gets that wrong before rdma-core 47", ""},
+	}
+	causes, ok := want[os.Getenv("MODELNIC_CARD")]
+	if !ok {
+		causes[0] = "the device has none"
+	}
+	e := unconnected(t, testOptions)
+	info := e.Info()
+	if info.Atomics != (causes[0] == "") || !strings.Contains(info.WhyNoAtomics, causes[0]) ||
+		(e.Domain() != nil) != (causes[1] == "") || !strings.Contains(info.WhyNoTail, causes[1]) {
+		t.Errorf("got %+v, want the causes %q", info, causes)
+	}
 }
 
 func TestFailedPostIsNoReset(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -52,6 +53,12 @@ func TestFullBatch(t *testing.T) {
 
 func TestInlineIsCopied(t *testing.T) {
 	a, b := pair(t, false)
+	if why := roomOf(a.End).queue.driver.Features(ibverbs.Release{}).Inline; !why.OK() {
+		if n := a.Info().MaxInline; n != 0 {
+			t.Errorf("%d bytes go inline, although %s", n, why.WhyNot)
+		}
+		return
+	}
 	want := bytes.Repeat([]byte{7}, a.Info().MaxInline)
 	buf := bytes.Clone(want)
 	a.Send(fabric.Send{Buf: buf, Inline: true})
@@ -102,6 +109,17 @@ func TestEmptyReadAfterSends(t *testing.T) {
 	a.Do(fabric.Send{Op: fabric.OpRead})
 	b.Do(fabric.Send{Op: fabric.OpRead})
 	a.tell(b, "still connected")
+}
+
+func TestEmptyReadInOneBatchWithASend(t *testing.T) {
+	a, b := pair(t, false)
+	a.Send(a.message("has a length"), fabric.Send{ID: 1, Op: fabric.OpRead, Signaled: true}, a.message("last"))
+	a.Expect(1)
+	for _, want := range []string{"has a length", "last"} {
+		if c := b.Next(); c.Err != nil || string(b.slot(c.ID).Buf[:c.Len]) != want {
+			t.Fatalf("got %+v, want the message %q", c, want)
+		}
+	}
 }
 
 func TestReadAndWrite(t *testing.T) {
@@ -177,7 +195,7 @@ func TestDisconnectFlushesBehindData(t *testing.T) {
 			if closer == "acceptor" {
 				a, b = b, a
 			}
-			a.Send(fabric.Send{Buf: []byte("last"), Inline: true})
+			a.Send(a.message("last"))
 			a.Do(fabric.Send{Op: fabric.OpRead})
 			a.Close()
 			wantErr(t, b.whyDown(), fabric.ErrDisconnected)

@@ -3,6 +3,7 @@
 package hca
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/netip"
@@ -62,6 +63,9 @@ type end struct {
 	t    testing.TB
 	ring []byte
 	key  uint32
+
+	texts    []byte // a registered block with what message has sent, where nothing goes inline
+	textsKey uint32
 }
 
 func newEnd(t testing.TB, ep fabric.Endpoint) *end {
@@ -93,10 +97,26 @@ func (e *end) try(s fabric.Send) error {
 	}
 }
 
+// message returns an unsignalled send of a short text, which is inline if the device allows.
+func (e *end) message(text string) fabric.Send {
+	if len(text) <= e.Info().MaxInline {
+		return fabric.Send{Buf: []byte(text), Inline: true}
+	}
+	if e.texts == nil {
+		rings, _ := e.Pools()
+		e.texts, e.textsKey = e.Borrow(rings)
+		e.texts = e.texts[:0]
+	}
+	if !bytes.Contains(e.texts, []byte(text)) {
+		e.texts = append(e.texts, text...)
+	}
+	return fabric.Send{Buf: e.texts[bytes.Index(e.texts, []byte(text)):][:len(text)], Key: e.textsKey}
+}
+
 // tell sends text to peer, and checks that it arrives.
 func (e *end) tell(peer *end, text string) {
 	e.t.Helper()
-	e.Do(fabric.Send{Buf: []byte(text), Inline: true})
+	e.Do(e.message(text))
 	c := peer.Next()
 	check(e.t, c.Err)
 	if got := string(peer.slot(c.ID).Buf[:c.Len]); got != text {

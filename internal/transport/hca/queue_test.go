@@ -69,7 +69,7 @@ func TestArming(t *testing.T) {
 	if a.Queue().Poll(&poll); len(poll.Done) != 0 {
 		t.Fatalf("an idle poll gave %+v", poll.Done)
 	}
-	b.Send(fabric.Send{Buf: []byte("x"), Inline: true})
+	b.Send(b.message("x"))
 	for len(poll.Done) == 0 {
 		fabrictest.Receive(t, a.Ready, "call of Ready")
 		a.Queue().Poll(&poll)
@@ -101,7 +101,9 @@ func TestEndpointsAreSpreadOverQueues(t *testing.T) {
 // fillCQs has both ends of some connections use all of their entries.
 func fillCQs(ends []*end) {
 	for _, e := range ends {
-		e.Send(slices.Repeat([]fabric.Send{{Buf: []byte("x"), Inline: true, Signaled: true}}, depth)...)
+		send := e.message("x")
+		send.Signaled = true
+		e.Send(slices.Repeat([]fabric.Send{send}, depth)...)
 	}
 }
 
@@ -153,7 +155,7 @@ func TestSleeperHearsOfANewCQ(t *testing.T) {
 	accept(t, fabrictest.NextRequest(t, l))
 	check(t, result(t, answered))
 	wantCQs(t, roomOf(first).queue, 1023, 2047)
-	a.Send(fabric.Send{Buf: []byte("x"), Inline: true})
+	a.Send(a.message("x"))
 	fabrictest.Receive(t, first.Ready, "call of Ready")
 }
 
@@ -169,7 +171,7 @@ func TestBusyCQStarvesNoOther(t *testing.T) {
 	// last one's buffer, since a poll would take the completions.
 	const count = 20
 	for i, ends := range [][2]*end{{a, aPeer}, {b, bPeer}} {
-		ends[0].Send(slices.Repeat([]fabric.Send{{Buf: []byte("xx")[:1+i], Inline: true}}, count)...)
+		ends[0].Send(slices.Repeat([]fabric.Send{ends[0].message("xx"[:1+i])}, count)...)
 		if !eventually(t, func() bool { return ends[1].slot(count).Buf[0] == 'x' }) {
 			t.Fatal("the messages did not arrive")
 		}
@@ -203,7 +205,7 @@ func TestRoomReturnsOnceAPollHasEmptiedTheCQ(t *testing.T) {
 		t.Fatal("room came back without a poll")
 	}
 
-	a.Send(fabric.Send{Buf: []byte("x"), Inline: true})
+	a.Send(a.message("x"))
 	a.Queue().Poll(&fabric.Poll{}) // it has no room for an answer, so it empties nothing
 	if fitsInFirst() {
 		t.Fatal("room came back after a poll that did not empty the CQ")
@@ -315,7 +317,7 @@ func BenchmarkEmptyPoll(b *testing.B) {
 // until they have come.
 func BenchmarkPostAndPoll(b *testing.B) {
 	from, to := pair(b, false)
-	send := fabric.Batch{Sends: []fabric.Send{{Buf: make([]byte, 64), Inline: true}}}
+	send := fabric.Batch{Sends: []fabric.Send{from.message(string(make([]byte, 64)))}}
 	recv := fabric.Batch{Recvs: []fabric.Recv{to.slot(0)}}
 	queue, poll := to.Queue(), fabric.Poll{Retries: 100, Done: make([]fabric.Completion, 16)}
 	for i := 0; b.Loop(); i++ {

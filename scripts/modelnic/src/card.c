@@ -52,10 +52,29 @@ static size_t erdma_qp_bytes(struct ibv_qp_cap *c) {
 
 static size_t erdma_cq_bytes(uint32_t entries) { return whole_pages(ring_size(entries) * 32); }
 
+// MANA has four queues, of which two take a page each. A send has a header of 32 bytes and
+// a spare element, and a receive a header of 16.
+static size_t mana_qp_bytes(struct ibv_qp_cap *c) {
+	uint32_t send = roundup(32 + 16 * (MAX(c->max_send_sge, 1) + 1), 32), receive = roundup(16 + 16 * MAX(c->max_recv_sge, 1), 32);
+	return whole_pages(ring_size(c->max_send_wr * send)) + whole_pages(ring_size(c->max_recv_wr * receive)) + 2 * PAGE;
+}
+
+static size_t mana_cq_bytes(uint32_t entries) { return whole_pages(ring_size(entries) * 64); }
+
+// On bnxt_re every request takes 128 bytes, and a send 16 more for its sequence numbers. The
+// provider keeps 129 sends and one receive for itself.
+static size_t bnxt_qp_bytes(struct ibv_qp_cap *c) {
+	if (c->max_inline_data)
+		c->max_inline_data = card.max_inline;
+	return whole_pages(ring_size(c->max_send_wr + 129) * (128 + 16)) + whole_pages(ring_size(c->max_recv_wr + 1) * 128);
+}
+
+static size_t bnxt_cq_bytes(uint32_t entries) { return whole_pages(ring_size(entries + 1) * 32); }
+
 #define E810 \
 	.vendor = 0x8086, .part = 0x1592, .max_inline = 101, .max_send_sge = 13, .max_recv_sge = MAX_RECV_SGE, \
 	.max_read_sge = 13, .max_depth = 4063, .max_reads_in = 127, .max_reads_out = 255, .command_us = 50, \
-	.qp_bytes = e810_qp_bytes, .cq_bytes = e810_cq_bytes, .cq_memory_error = ENOMEM, .fatal_when_silent = true, \
+	.qp_bytes = e810_qp_bytes, .cq_bytes = e810_cq_bytes, .cq_memory_error = ENOMEM, .event_when_silent = IBV_EVENT_QP_FATAL, \
 	.resizing = FREES_AFTER_POLL
 
 static const struct card profiles[] = {
@@ -71,7 +90,22 @@ static const struct card profiles[] = {
 		"erdma", .vendor = 0x1ded, .part = 0x107f, .max_inline = 96, .max_send_sge = 6, .max_recv_sge = 1, .max_read_sge = 1,
 		.max_depth = 8192, .max_reads_in = 128, .max_reads_out = 128, .iwarp = true, .command_us = 50,
 		.qp_bytes = erdma_qp_bytes, .cq_bytes = erdma_cq_bytes, .doorbells_per_page = 256, .cq_memory_error = EIO,
-		.reported_depths = NONE_IN_REPLY, .numbers_arms = true, .refuses_late_posts = true, .lacks_dmabuf = true, .host_tcp = true,
+		.reported_depths = NONE_IN_REPLY, .numbers_arms = true, .late_post_error = -EIO, .lacks_dmabuf = true, .host_tcp = true,
+		.faults = CARELESS_DESTROY,
+	},
+	{
+		"mana", .max_inline = MAX_INLINE, .max_send_sge = MAX_SEND_SGE, .max_recv_sge = MAX_RECV_SGE, .max_read_sge = MAX_SEND_SGE,
+		.max_depth = MAX_DEPTH, .max_reads_in = 16, .max_reads_out = 16, .command_us = 50,
+		.qp_bytes = mana_qp_bytes, .cq_bytes = mana_cq_bytes, .cq_memory_error = ENOMEM, .obeys_ack_timeout = true,
+		.late_post_error = EINVAL, .poll_notes_error = true,
+		.faults = IGNORES_INLINE | REPEATS_FIRST_ELEMENT | READ_NEEDS_ELEMENT | CARELESS_DESTROY,
+	},
+	{
+		"bnxt_re", .vendor = 0x14e4, .part = 0x1750, .max_inline = 96, .max_send_sge = 6, .max_recv_sge = MAX_RECV_SGE, .max_read_sge = 6,
+		.max_depth = MAX_DEPTH, .max_reads_in = 16, .max_reads_out = 16, .atomics = true, .srq = true, .command_us = 50,
+		.qp_bytes = bnxt_qp_bytes, .cq_bytes = bnxt_cq_bytes, .cq_memory_error = ENOMEM, .obeys_ack_timeout = true,
+		.event_when_silent = IBV_EVENT_QP_ACCESS_ERR, .late_post_error = EINVAL, .poll_notes_error = true,
+		.faults = CORRUPTS_INLINE | KEEPS_LENGTH | LOSES_ADDEND,
 	},
 };
 
@@ -99,7 +133,7 @@ static __attribute__((constructor)) void choose_card(void) {
 		if (strcmp(name, profiles[i].name) == 0)
 			card = profiles[i];
 	if (!card.name)
-		die("MODELNIC_CARD must be mlx5, e810, e810-roce or erdma");
+		die("MODELNIC_CARD must be mlx5, e810, e810-roce, erdma, mana or bnxt_re");
 	const char *cards = getenv("MODELNIC_CARDS");
 	if (cards && strcmp(cards, "2") == 0 && !ON_INFINIBAND)
 		slot_count = 2;

@@ -25,6 +25,17 @@ enum resizing {
 	FREES_AFTER_POLL, // irdma: when a poll next finds a completion
 };
 
+// What a provider gets wrong without saying so.
+enum provider_fault {
+	IGNORES_INLINE = 1 << 0,
+	CORRUPTS_INLINE = 1 << 1,
+	REPEATS_FIRST_ELEMENT = 1 << 2,
+	READ_NEEDS_ELEMENT = 1 << 3, // though it may be an empty one
+	KEEPS_LENGTH = 1 << 4,       // a request with no element has that of the one before it in the call
+	LOSES_ADDEND = 1 << 5,       // of fetch-and-add
+	CARELESS_DESTROY = 1 << 6,   // it destroys a queue pair with no regard for the completion queue
+};
+
 struct card {
 	const char *name; // NULL if there is no profile
 	uint32_t vendor, part;
@@ -43,11 +54,14 @@ struct card {
 	enum resizing resizing;
 	enum reported_depths reported_depths;
 	bool obeys_ack_timeout;
-	bool numbers_arms;       // it ignores an arm until the last event has been fetched
-	bool fatal_when_silent;  // a peer that does not answer also raises QP_FATAL
-	bool refuses_late_posts; // a post fails once the program has put the queue pair in error
-	bool lacks_dmabuf;       // its driver cannot register a DMA-BUF
-	bool host_tcp;           // it connects through the host's TCP, over IPv4 only
+	bool numbers_arms; // it ignores an arm until the last event has been fetched
+	bool lacks_dmabuf; // its driver cannot register a DMA-BUF
+	bool host_tcp;     // it connects through the host's TCP, over IPv4 only
+
+	enum ibv_event_type event_when_silent; // what a peer that does not answer also raises, unless 0
+	int late_post_error;                   // of a post once the program has put the queue pair in error, or 0
+	bool poll_notes_error;                 // to poll a failed completion counts as that too
+	uint32_t faults;                       // of enum provider_fault
 };
 
 // What MODELNIC_LINK chooses. A virtual function needs a global route header.

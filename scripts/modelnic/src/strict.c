@@ -47,7 +47,10 @@ void check_sources(const struct qp *qp, uint32_t sends_done) {
 }
 
 static bool card_takes(const struct qp *qp, const struct ibv_send_wr *wr) {
-	for (int i = 0; i < wr->num_sge; i++)
+	bool needs_element = card.faults & READ_NEEDS_ELEMENT && wr->opcode == IBV_WR_RDMA_READ;
+	if (needs_element && wr->num_sge == 0)
+		return false;
+	for (int i = 0; i < wr->num_sge && !needs_element; i++)
 		if (wr->sg_list[i].length == 0) // some cards would take it for 2 GiB
 			return false;
 	bool atomic = wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -55,14 +58,20 @@ static bool card_takes(const struct qp *qp, const struct ibv_send_wr *wr) {
 	       (wr->opcode != IBV_WR_RDMA_READ || (uint32_t)wr->num_sge <= card.max_read_sge);
 }
 
-static bool too_late(const struct ibv_qp *qp) { return card.refuses_late_posts && qp->state == IBV_QPS_ERR; }
+static bool too_late(const struct ibv_qp *qp) { return card.late_post_error && qp->state == IBV_QPS_ERR; }
 
 // A post to a card that has been removed succeeds, and never completes.
 int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad) {
+	struct distortion distortion;
+	distortion.last_length = 0;
 	for (; wr && !removed(qp->context); wr = wr->next) {
 		struct ibv_send_wr one = *wr;
 		one.next = NULL;
-		int error = too_late(qp) ? -EIO : card_takes((struct qp *)qp, wr) ? post_send(qp, &one, bad) : EINVAL;
+		int error = too_late(qp) ? card.late_post_error : card_takes((struct qp *)qp, wr) ? 0 : EINVAL;
+		if (!error) {
+			distort(&one, &distortion);
+			error = post_send(qp, &one, bad);
+		}
 		if (error) {
 			*bad = wr;
 			return error;
@@ -74,13 +83,14 @@ int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad) {
 	if (too_late(qp)) {
 		*bad = wr;
-		return -EIO;
+		return card.late_post_error;
 	}
 	return removed(qp->context) ? 0 : post_recv(qp, wr, bad);
 }
 
 // The fields that a card leaves undefined are filled with garbage.
 int strict_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc) {
+	check_careless_poll((struct cq *)cq);
 	int n = poll_cq(cq, most, wc);
 	if (n > 0 && card.resizing == FREES_AFTER_POLL)
 		free_old_buffers((struct cq *)cq);

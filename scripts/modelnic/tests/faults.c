@@ -24,6 +24,8 @@ static void silent_path(void) {
 	CHECK(completion().status == IBV_WC_RETRY_EXC_ERR);
 	if (strncmp(getenv("MODELNIC_CARD"), "e810", 4) == 0) // irdma also says that the queue pair failed
 		expect_async(IBV_EVENT_QP_FATAL);
+	if (strcmp(getenv("MODELNIC_CARD"), "bnxt_re") == 0)
+		expect_async(IBV_EVENT_QP_ACCESS_ERR);
 	if (on_iwarp())
 		CHECK(expect(RDMA_CM_EVENT_DISCONNECTED) == sending.dialer);
 	happen_to(WHOLE_FABRIC, "path-up");

@@ -224,7 +224,7 @@ long pinned_kib(void) {
 }
 
 static const struct part *find_part(const char *name) {
-	static const struct part *const lists[] = {plain_parts, card_parts, stepped_parts, hotplug_parts, fault_parts, two_card_parts, NULL};
+	static const struct part *const lists[] = {plain_parts, card_parts, stepped_parts, hotplug_parts, fault_parts, two_card_parts, provider_fault_parts, NULL};
 	for (const struct part *const *list = lists; *list; list++)
 		for (const struct part *part = *list; part->name; part++)
 			if (strcmp(name, part->name) == 0)

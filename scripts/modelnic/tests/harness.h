@@ -29,7 +29,7 @@ struct part {
 	bool opens_device; // it calls set_up itself, and gets small completion queues
 };
 
-extern const struct part plain_parts[], card_parts[], stepped_parts[], hotplug_parts[], fault_parts[], two_card_parts[];
+extern const struct part plain_parts[], card_parts[], stepped_parts[], hotplug_parts[], fault_parts[], two_card_parts[], provider_fault_parts[];
 
 // set_up opens these, and use_device replaces the last three.
 extern struct rdma_event_channel *events;
