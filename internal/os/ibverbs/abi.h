@@ -302,8 +302,11 @@ struct rn_ibv_sa_path_rec {
 	uint8_t sgid[16];
 	uint16_t dlid;
 	uint16_t slid;
-	uint32_t unused1[5];
-	uint8_t unused2[2];
+	uint32_t unused1[2];
+	uint8_t unused2;
+	uint8_t traffic_class;
+	uint32_t unused3[2];
+	uint8_t unused4[2];
 	uint8_t mtu;
 }; // prefix only
 

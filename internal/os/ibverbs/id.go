@@ -91,6 +91,8 @@ func (id ID) Path() (Path, bool) {
 		RemoteLID: uint16(p.dlid),
 		MTU:       128 << p.mtu,
 		PortMTU:   port.MTU,
+
+		TrafficClass: uint8(p.traffic_class),
 	}, true
 }
 

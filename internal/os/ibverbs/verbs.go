@@ -75,6 +75,7 @@ type Path struct {
 	RoCE                bool
 	LocalGID, RemoteGID [16]byte
 	LocalLID, RemoteLID uint16 // garbage on RoCE
+	TrafficClass        uint8
 }
 
 // A Port is what connections need to know of one of a device's links.

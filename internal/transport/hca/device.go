@@ -20,6 +20,8 @@ type device struct {
 	shared *domain
 	lease  *lease
 
+	defaultTOS defaultTOS
+
 	queuesMu sync.Mutex // guards queues; held while one is made
 	queues   []*queue
 

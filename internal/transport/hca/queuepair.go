@@ -28,6 +28,7 @@ type Place struct {
 // owner adds Handshake and FirstArrival to make a [fabric.Endpoint] of it.
 type QueuePair struct {
 	endpoint
+	place      Place
 	attributes ibverbs.Port
 
 	connecting sync.Mutex // keeps Connect apart from Destroy; taken before endpoint.mu
@@ -40,7 +41,7 @@ func OpenQueuePair(at Place, opts fabric.Options) (*QueuePair, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := new(QueuePair)
+	q := &QueuePair{place: at}
 	if q.attributes, _ = d.Port(at.Port); !q.attributes.Active {
 		defer d.lease.release()
 		return nil, cmp.Or(d.Failure(), fabric.Failure(syscall.ENETDOWN, fmt.Sprintf("RDMA port %s/%d is not active", at.Device, at.Port)))
@@ -72,8 +73,11 @@ func (q *QueuePair) LimitReadDepth(peers int) int {
 }
 
 // Connect makes q ready to receive and to send. It may block for a second, and may
-// run beside Stop.
+// run beside Stop. On RoCE, a TrafficClass of zero stands for the port's default.
 func (q *QueuePair) Connect(c ibverbs.Connection) error {
+	if c.TrafficClass == 0 && q.attributes.Ethernet {
+		c.TrafficClass = q.device.defaultTOS.of(q.place)
+	}
 	q.connecting.Lock()
 	defer q.connecting.Unlock()
 	q.mu.Lock()

@@ -120,6 +120,11 @@ enum link_layer link_layer;
 int slot_count = 1;
 uint64_t guids[MAX_SLOTS] = {0x020000fffe000001, 0x020000fffe000002}; // as in `run`
 
+uint8_t roce_tos(void) {
+	const char *value = PROFILED && !ON_INFINIBAND ? getenv("MODELNIC_ROCE_TOS") : NULL;
+	return value ? atoi(value) : 0;
+}
+
 static __attribute__((constructor)) void choose_card(void) {
 	const char *name = getenv("MODELNIC_CARD"), *zero_guid = getenv("MODELNIC_ZERO_GUID");
 	if (zero_guid && strcmp(zero_guid, "1") == 0)

@@ -73,6 +73,9 @@ extern struct card card;
 extern int slot_count;
 extern uint64_t guids[]; // of the card in each slot
 
+// roce_tos returns MODELNIC_ROCE_TOS, or 0. A test may set that while it runs.
+uint8_t roce_tos(void);
+
 // PROFILED guards all that only a profile does, so that benchmarks pay for none of it.
 #define PROFILED __builtin_expect(card.name != NULL, false)
 
