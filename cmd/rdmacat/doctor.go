@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/cm"
+	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -33,7 +34,7 @@ func runDoctor(ctx context.Context, o *options) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	findings = append(findings, checkDMABuf()...)
+	findings = slices.Concat(findings, describeProviders(ibverbs.Providers()), checkDMABuf())
 	var checks []check
 	var failures []string
 	for _, f := range findings {

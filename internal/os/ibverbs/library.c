@@ -20,12 +20,12 @@ DEFINE(verbs, , struct rn_ibv_mr *, ibv_reg_dmabuf_mr,
 
 int rn_has_dmabuf(void) { return ibv_reg_dmabuf_mr != NULL; }
 
-static const char *file_of(void *function) {
+const char *rn_file_of(void *function) {
 	Dl_info info;
 	return dladdr(function, &info) ? info.dli_fname : NULL;
 }
 
-const char *rn_verbs_file(void) { return file_of(ibv_open_device); }
+const char *rn_verbs_file(void) { return rn_file_of(ibv_open_device); }
 
 #define FIND(library, version, result, name, parameters, arguments) \
 	&& (name = dlvsym(library, #name, version))

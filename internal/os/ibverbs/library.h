@@ -59,7 +59,8 @@ RN_FUNCTIONS(RN_DECLARE)
 int rn_has_dmabuf(void);
 struct rn_ibv_mr *rn_ibv_reg_dmabuf_mr(void *pd, uint64_t offset, size_t n, uint64_t iova, int fd, int access);
 
-// rn_verbs_file returns the path from which libibverbs was loaded, or NULL.
+// These return the path of the library that has a function, and that of libibverbs, or NULL.
+const char *rn_file_of(void *function);
 const char *rn_verbs_file(void);
 
 // rn_load opens the libraries. It returns 0, or -1 with the reason in why.

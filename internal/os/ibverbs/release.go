@@ -3,6 +3,7 @@ package ibverbs
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 )
 
 // A Release is a version of rdma-core, the package that has libibverbs and the
@@ -25,6 +26,16 @@ func releaseOf(library string) Release {
 		return Release{}
 	}
 	return r
+}
+
+// providerName finds the name in that of a provider's file, such as librxe-rdmav34.so or
+// libmlx5.so.1. A provider that is a part of libibverbs is named after its driver.
+func providerName(library string, driver Driver) string {
+	name, _, _ := strings.Cut(strings.TrimPrefix(filepath.Base(library), "lib"), ".")
+	if name, _, _ = strings.Cut(name, "-rdmav"); name == "" || name == "ibverbs" {
+		return driver.String()
+	}
+	return name
 }
 
 // realName returns the name, without its folder, of the file that path leads to.

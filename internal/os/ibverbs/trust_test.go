@@ -58,3 +58,13 @@ func TestReleaseOfALibrary(t *testing.T) {
 		}
 	}
 }
+
+func TestProviderName(t *testing.T) {
+	for library, want := range map[string]string{
+		"/usr/lib/libibverbs/libbnxt_re-rdmav34.so": "bnxt_re", "libmlx4.so.1": "mlx4", "libibverbs.so.1": "mlx5", "": "mlx5",
+	} {
+		if got := providerName(library, MLX5); got != want {
+			t.Errorf("%q is the provider %q, want %q", library, got, want)
+		}
+	}
+}

@@ -126,6 +126,7 @@ func LoadDMABuf() error {
 }
 
 func ProbeDMABuf() map[string]error { return nil }
+func Providers() []Provider         { return nil }
 
 func (*Device) RegisterDMABuf(PD, fabric.DMABuf, fabric.Access) (fabric.Registration, error) {
 	return fabric.Registration{}, LoadDMABuf()

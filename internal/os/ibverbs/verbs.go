@@ -120,6 +120,14 @@ type Limits struct {
 	Features   Features
 }
 
+// A Provider describes the library that drives a device.
+type Provider struct {
+	Device   string
+	Name     string // such as mlx5
+	Release  Release
+	Features Features
+}
+
 // An AsyncEvent is a device's report of something other than a completion.
 type AsyncEvent struct {
 	Tag Tag   // of the queue pair or completion queue; zero means the whole device
