@@ -203,8 +203,9 @@ func (s *CQSet) fetchEvents() (fetched bool, err error) {
 			cq.armed.Store(false)
 		}
 		// A queue is armed again only after its event has been fetched, so with
-		// one queue the channel is now empty.
-		if len(s.byTag) == 1 {
+		// one queue the channel is now empty. But cxgb4, one of the other drivers, also
+		// raises events on a queue that is not armed.
+		if len(s.byTag) == 1 && s.device.Limits.Driver != OtherDriver {
 			break
 		}
 	}
