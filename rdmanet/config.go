@@ -33,7 +33,7 @@ type Config struct {
 	RemoteMemory bool
 
 	// TOS is the IP type of service, which RoCE maps to a traffic class. It does
-	// not apply to TCP connections.
+	// not apply to TCP connections. On RoCE, zero stands for the port's default_roce_tos.
 	TOS uint8
 
 	// AckTimeout is how long an InfiniBand or RoCE device waits before it sends
