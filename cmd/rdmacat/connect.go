@@ -91,8 +91,8 @@ func listen(ctx context.Context, o *options) (_ *listener, err error) {
 func (l *listener) accept(ctx context.Context) (*peer, error) {
 	for {
 		c, err := l.Accept()
-		if winsock.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-			log.Print(err) // relays that end will free descriptors
+		if isShortage(err) {
+			log.Print(err) // relays that end will free descriptors and memory
 			time.Sleep(250 * time.Millisecond)
 			continue
 		}
@@ -107,6 +107,10 @@ func (l *listener) accept(ctx context.Context) (*peer, error) {
 		log.Printf("refused %v, which --allow does not admit", p)
 		p.reset()
 	}
+}
+
+func isShortage(err error) bool {
+	return winsock.Is(err, syscall.EMFILE) || winsock.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 }
 
 func admits(allow []netip.Prefix, addr netip.Addr) bool {
