@@ -97,7 +97,7 @@ func TestDMABufWorksOrSaysWhatIsMissing(t *testing.T) {
 		for _, n := range []int{1, size - 7} {
 			c, peer := tr.conns(t)
 			if tr.copiesRegions() {
-				wantText(t, writeRegion(c, region, 7, n), errors.ErrUnsupported, "two buffers in one send")
+				wantText(t, writeRegion(c, region, 7, n), errors.ErrUnsupported, "two buffers in one send: the provider mana gets that wrong")
 				exchange(t, c, peer)
 			} else {
 				expectFromRegion(t, c, peer, region, 7, want[offset+7:][:n])

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -211,6 +212,9 @@ func TestContendedCounterAndLock(t *testing.T) {
 			wantErr(t, err, errors.ErrUnsupported)
 			_, err = shares[0].remote.CompareAndSwap(ctx, lock, 0, 1)
 			wantErr(t, err, errors.ErrUnsupported)
+			if tr == rdma && os.Getenv("MODELNIC_CARD") == "bnxt_re" && !strings.Contains(err.Error(), "before rdma-core 47") {
+				t.Errorf("%q does not name the release that is needed", err)
+			}
 			return
 		}
 		var waits []func() error

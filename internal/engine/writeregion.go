@@ -80,6 +80,8 @@ func (c *Conn) sendRegion(k *writeCall, p []byte) (int, error) {
 		return 0, err
 	case e.info.Soft:
 		return 0, errDMABufOnSoft
+	case e.info.WhyNoTail != "":
+		return 0, fmt.Errorf("%w: %s", errDMABufNoTail, e.info.WhyNoTail)
 	}
 	return 0, errDMABufNoTail
 }

@@ -13,6 +13,14 @@ import (
 var errOtherDevice = fmt.Errorf("%w: atomics on this memory are served by another device of its owner's than this connection uses, "+
 	"and two devices are not atomic against each other", errors.ErrUnsupported)
 
+// noAtomics returns the error for a connection without atomics. why is empty unless this end is the cause.
+func noAtomics(why string) error {
+	if why == "" {
+		return errNoAtomics
+	}
+	return fmt.Errorf("%w: %s", errNoAtomics, why)
+}
+
 // An atomicsGate decides which of a region's pins may serve atomics. The zero value is ready.
 type atomicsGate struct {
 	mu sync.Mutex // guards the rest; no other lock is taken under it

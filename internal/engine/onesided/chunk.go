@@ -92,7 +92,7 @@ func (m *Memory) step(j *Job) bool {
 		m.finish(j, errRevoked)
 		return true
 	case kind == atomics && !m.conn.Atomics:
-		m.finish(j, errNoAtomics)
+		m.finish(j, noAtomics(m.conn.Info.WhyNoAtomics))
 		return true
 	case kind == atomics && !w.atomics:
 		m.finish(j, errOtherDevice)

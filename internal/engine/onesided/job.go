@@ -60,7 +60,7 @@ func (op *Op) check() error {
 	}
 	switch {
 	case kind == atomics && !op.Remote.m.atomics:
-		return errNoAtomics
+		return noAtomics(op.Remote.m.whyNoAtomics)
 	case kind == reads && op.Region != nil && op.Region.readOnly:
 		return errReadOnly
 	case w.Access&needs == 0:

@@ -64,6 +64,7 @@ type Memory struct {
 
 	// These are as on the first link, and never change.
 	atomics        bool
+	whyNoAtomics   string
 	readsNeedWrite bool
 
 	// setup is held around a registration that must happen once. It is taken
@@ -101,7 +102,7 @@ type Memory struct {
 func New(mu *sync.Mutex, conn Connection) *Memory {
 	m := &Memory{
 		mu: mu, callers: conn.Member.Callers, conn: conn,
-		atomics: conn.Atomics, readsNeedWrite: conn.Info.ReadsNeedRemoteWrite,
+		atomics: conn.Atomics, whyNoAtomics: conn.Info.WhyNoAtomics, readsNeedWrite: conn.Info.ReadsNeedRemoteWrite,
 		pins: map[*pin]struct{}{}, local: map[localUse]*pin{},
 		exports: map[wire.Token]*Export{}, imports: map[wire.Token]*imported{},
 	}
