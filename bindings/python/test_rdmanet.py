@@ -147,18 +147,18 @@ class Asyncio(unittest.IsolatedAsyncioTestCase):
 
     async def test_sendfile(self) -> None:
         for size in 1000, 4 << 20:
-            reader, writer = await rdmanet.open_connection(ECHO)
-            echoed = asyncio.create_task(reader.read())
-            with tempfile.TemporaryFile() as file:
-                file.write(DATA[:size])
-                file.seek(0)
-                writer.write(b"header")
-                self.assertEqual(await asyncio.get_running_loop().sendfile(writer.transport, file), size)
-            writer.write(b"trailer")
-            writer.write_eof()
-            self.assertTrue(await echoed == b"header" + DATA[:size] + b"trailer")
-            writer.close()
-            await writer.wait_closed()
+            with rdmanet.listen(LISTEN) as listener, tempfile.TemporaryFile() as file:
+                _, writer = await rdmanet.open_connection(listener.local_address)
+                with listener.accept()[0] as server:
+                    server.settimeout(60)
+                    received = asyncio.create_task(asyncio.to_thread(server.makefile().read))
+                    file.write(DATA[:size])
+                    file.seek(0)
+                    writer.write(b"header")
+                    self.assertEqual(await asyncio.get_running_loop().sendfile(writer.transport, file), size)
+                    writer.write(b"trailer")
+                    writer.close()
+                    self.assertTrue(await received == b"header" + DATA[:size] + b"trailer")
 
     async def test_refused(self) -> None:
         with self.assertRaises(ConnectionRefusedError):

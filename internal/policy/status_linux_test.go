@@ -16,7 +16,7 @@ func awaitStatusServer(t *testing.T, want bool) {
 	for end := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
 		var stacks bytes.Buffer
 		must(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
-		if strings.Contains(stacks.String(), "status.serve") == want {
+		if strings.Contains(stacks.String(), "status.(*Server).serve") == want {
 			return
 		}
 		if time.Now().After(end) {
