@@ -80,9 +80,12 @@ func (t *Trunk) Suspend() {
 	}
 }
 
-// distrustDevice takes back what only the peer's device has confirmed. A completion queue that
-// fails loses such messages, and the trunk may end before they have been sent again.
-func (t *Trunk) distrustDevice() { t.confirmed = min(t.confirmed, t.backlog.acknowledged) }
+// distrustDevice takes back what only the peer's device has confirmed, and lets nothing be
+// confirmed until the backlog has been sent again. A completion queue that fails loses such
+// messages, and the trunk may end before the peer has them.
+func (t *Trunk) distrustDevice() {
+	t.confirmed, t.backlog.resentBy = min(t.confirmed, t.backlog.acknowledged), math.MaxUint64
+}
 
 // Detach gives back the slots of the link that hold unread bytes.
 func (t *Trunk) Detach() {
@@ -96,7 +99,7 @@ func (t *Trunk) Detach() {
 func (t *Trunk) Attach(l *link.Link, resume []byte) {
 	l.Follow(t.link)
 	t.distrustDevice()
-	t.link, t.flow, t.backlog.resentBy, t.timersChanged = l, attached, math.MaxUint64, true
+	t.link, t.flow, t.timersChanged = l, attached, true
 	slot, message := l.Begin(0)
 	l.Send(slot, wire.AppendFrame(message, wire.Resume, 0, resume), false)
 	l.Keep()
