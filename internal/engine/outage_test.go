@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -201,5 +202,30 @@ func TestLinksThatBringNoProgressDoNotProlongAnOutage(t *testing.T) {
 		a, _ := r.talking()
 		r.write(a, source[:2000])
 		r.takes(5*time.Second, 6*time.Second, func() { r.want(readToEnd(a), syscall.ETIMEDOUT) })
+	})
+}
+
+// refusedRedials refuses so many dials for a trunk's new links, as iWARP does if they fail at the listener.
+type refusedRedials struct {
+	fabric.Transport
+	left *atomic.Int32
+}
+
+func (t refusedRedials) Dial(ctx context.Context, local, remote netip.AddrPort, opts fabric.Options) (fabric.Endpoint, error) {
+	if opts.ForRedials && t.left.Add(-1) >= 0 {
+		return nil, syscall.ECONNREFUSED
+	}
+	return t.Transport.Dial(ctx, local, remote, opts)
+}
+
+func TestOnIWARPARefusalOrTwoDoNotEndATrunk(t *testing.T) {
+	inRig(t, sim.Config{Retries: card.Retries, ReadsNeedRemoteWrite: true}, Config{}, func(r *rig) {
+		var refusals atomic.Int32
+		refusals.Store(2)
+		r.engine = newBubbleEngine(refusedRedials{r.net, &refusals})
+		a, b := r.talking()
+		a.runner.ep.transportDown(errInjected)
+		r.write(a, source[:100])
+		r.expect(b, source[:100])
 	})
 }

@@ -57,6 +57,7 @@ type recovery struct {
 	expected   int         // at the listener: redials that it is answering
 	held       []*endpoint // at the dialer; see hold
 	search     func()      // at the dialer: stops the redials that are under way, or is nil
+	refusals   int         // that those have got
 	moving     bool
 
 	outage

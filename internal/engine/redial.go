@@ -42,6 +42,10 @@ const (
 	// maxRedialsPerHost is how many quick tries, and how many patient ones, go to one address at once.
 	maxRedialsPerHost = 32
 
+	// iwarpRefusals is how many refusals show on iWARP that the listener has gone. There a listener
+	// whose new link fails during the handshake gives the same answer as a port that is closed.
+	iwarpRefusals = 3
+
 	// maxAddresses is how many others a listener may name.
 	maxAddresses = 8
 )
@@ -83,7 +87,7 @@ func (r *runner) startSearch() {
 	rec := r.recovery
 	rec.stopSearch()
 	ctx, stop := context.WithCancel(rec.ctx)
-	rec.search = stop
+	rec.search, rec.refusals = stop, 0
 	onTCP := r.ep.phase == connected
 	pause, cardDelay := outagePause, min(time.Duration(rec.failures)*failureDelay, maxFailureDelay)
 	if onTCP {
@@ -286,7 +290,9 @@ func (r *runner) redialFailed(search context.Context, w way, err error) {
 	switch {
 	case rec.lineWorks || !saysTrunkIsGone(err): // the end of the line will tell
 	case w.refusal == meansGone:
-		r.stopRecovery(fabric.ErrDisconnected)
+		if rec.refusals++; rec.first.SendsProveArrival() || rec.refusals == iwarpRefusals {
+			r.stopRecovery(fabric.ErrDisconnected)
+		}
 	case w.refusal == suggestsGone && rec.goneAt == 0:
 		rec.goneAt = r.now() + redialGrace
 		r.schedule()
