@@ -29,3 +29,26 @@ func Send(fd int, pieces [][]byte, record bool) (int, error) {
 	}
 	return int(n), nil
 }
+
+// A SendWatch finds out when TCP has transmitted all that was written to a socket. The zero value is ready.
+type SendWatch struct{ waiting bool }
+
+// AllSent reports whether it has. If not, the socket becomes writable only once it has.
+func (w *SendWatch) AllSent(fd int) bool {
+	unsent, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQNSD) // it fails only on a listener
+	sent := unsent == 0
+	if !sent {
+		if !w.waiting {
+			w.waiting = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 1) == nil
+		}
+		// A poll that finds the socket unwritable makes the kernel report the change. A
+		// connection that has failed has an event too, and nothing more to wait for.
+		fds := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
+		_, _ = unix.Poll(fds[:], 0) // even if it is interrupted, it has looked once
+		sent = fds[0].Revents != 0
+	}
+	if sent && w.waiting {
+		w.waiting = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 0) != nil // 0 is the system's default
+	}
+	return sent
+}

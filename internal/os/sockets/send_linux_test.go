@@ -2,8 +2,11 @@ package sockets
 
 import (
 	"errors"
+	"io"
+	"net"
 	"runtime"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,4 +49,47 @@ func TestSendRaisesNoSIGPIPE(t *testing.T) {
 	if !errors.Is(sendErr, unix.EPIPE) || !errors.Is(signalErr, unix.EAGAIN) {
 		t.Errorf("Send gave %v, want EPIPE; taking a pending SIGPIPE gave %v, want EAGAIN", sendErr, signalErr)
 	}
+}
+
+func TestSendWatchWaitsForTransmission(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(err)
+	defer l.Close()
+	writer, err := net.Dial("tcp", l.Addr().String())
+	must(err)
+	defer writer.Close()
+	reader, err := l.Accept()
+	must(err)
+	defer reader.Close()
+	raw, err := writer.(*net.TCPConn).SyscallConn()
+	must(errors.Join(err, writer.SetDeadline(time.Now().Add(time.Minute))))
+
+	// The first step fills both kernels' buffers, and then lets the reader start.
+	var watch SendWatch
+	steps := 0
+	must(raw.Write(func(fd uintptr) bool {
+		if steps++; steps > 1 {
+			return watch.AllSent(int(fd))
+		}
+		for pieces := [][]byte{make([]byte, 1<<20)}; err == nil; {
+			_, err = Send(int(fd), pieces, false)
+		}
+		if sent := watch.AllSent(int(fd)); sent || !errors.Is(err, unix.EAGAIN) {
+			t.Errorf("AllSent is %v, and Send has given %v; want false and EAGAIN", sent, err)
+		}
+		go func() { _, _ = io.Copy(io.Discard, reader) }() // until the test ends
+		return false
+	}))
+	must(raw.Control(func(fd uintptr) {
+		unsent, err := unix.IoctlGetInt(int(fd), unix.SIOCOUTQNSD)
+		if unsent != 0 || err != nil {
+			t.Errorf("%d bytes are unsent: %v", unsent, err)
+		}
+	}))
 }

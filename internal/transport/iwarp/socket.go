@@ -18,6 +18,10 @@ type socket interface {
 	read(pieces [][]byte) (int, error)
 	write(pieces [][]byte, record bool) (int, error)
 
+	// allSent reports whether TCP has transmitted what write has moved, or cannot tell. A result of
+	// false counts as a write that moved nothing.
+	allSent() bool
+
 	// awaitRead and awaitWrite call step until it returns true. It returns false
 	// only after a read or write that moved nothing, and they then wait until
 	// another may. They may fail once the connection has ended.
@@ -183,3 +187,5 @@ func (s *stagedSocket) close() {
 	s.mu.Unlock()
 	s.conn.Close()
 }
+
+func (*stagedSocket) allSent() bool { return true }

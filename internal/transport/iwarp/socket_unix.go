@@ -20,6 +20,7 @@ type directSocket struct {
 	conn *net.TCPConn
 	raw  syscall.RawConn
 	fd   int // valid until close
+	sent sockets.SendWatch
 }
 
 func newSocket(conn *net.TCPConn, staged bool) (socket, error) {
@@ -52,6 +53,8 @@ func (s *directSocket) read(pieces [][]byte) (n int, err error) {
 func (s *directSocket) write(pieces [][]byte, record bool) (int, error) {
 	return moved(sockets.Send(s.fd, pieces, record))
 }
+
+func (s *directSocket) allSent() bool { return s.sent.AllSent(s.fd) }
 
 // moved takes the result of a call that never sleeps, and so is never interrupted.
 func moved(n int, err error) (int, error) {

@@ -22,7 +22,7 @@ const (
 type transmitter struct {
 	work        fifo.Queue[work]   // not yet wholly framed
 	answers     fifo.Queue[answer] // likewise
-	framed      fifo.Queue[ticket] // sends and writes whose last frame is in batch
+	framed      fifo.Queue[ticket] // sends and writes whose last frame is in batch, or has yet to be transmitted
 	outstanding int                // the owner's requests that have not been retired
 
 	answering  bool // the turn is with answers
@@ -120,6 +120,9 @@ func (e *endpoint) write() writeOutcome {
 	}
 	for budget := writeBudget; budget > 0; {
 		if t.batch.empty() {
+			if !e.retireSent() {
+				return socketFull
+			}
 			e.guarded(func() {
 				if f := e.fill(); f != nil {
 					e.abort(f, nil)
@@ -142,11 +145,22 @@ func (e *endpoint) write() writeOutcome {
 		}
 		budget -= n
 		t.batch.advance(n)
-		for t.batch.empty() && t.framed.Len() > 0 {
-			e.retire(t.framed.Pop(), nil)
-		}
 	}
 	return budgetSpent
+}
+
+// retireSent completes the requests of a batch that has been written, and reports whether it could.
+// That the kernel has the bytes is not enough. If the process ends, the peer's next frame makes
+// the kernel reset the connection and drop what it has yet to transmit.
+func (e *endpoint) retireSent() bool {
+	t := &e.tx
+	if t.framed.Len() > 0 && !e.sock.allSent() {
+		return false
+	}
+	for t.framed.Len() > 0 {
+		e.retire(t.framed.Pop(), nil)
+	}
+	return true
 }
 
 // writeFailed ends the stream behind the messages that have already arrived.
