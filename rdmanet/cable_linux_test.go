@@ -68,12 +68,22 @@ func (c *cable) connect(cfg rdmanet.Config) net.Conn {
 	return accept(c, ln)
 }
 
-// damage puts a netem discipline on this guest's end of the cable.
+// setCable sets the netem discipline on this guest's end of the cable. It stays there, since
+// a packet that is sent while it is removed gives an error. rxe then fails the sending queue
+// pair, and if that is the connection manager's, the device makes no more connections.
+func (c *cable) setCable(how string) {
+	shell(c, "tc qdisc replace dev eth0 root netem limit 100000 "+how)
+}
+
+const soundCable = "loss 0% delay 0ms"
+
+// damage is setCable in both guests, until the test ends.
 func (c *cable) damage(how string) {
-	shell(c, "tc qdisc add dev eth0 root netem "+how)
+	c.setCable(how)
 	c.Cleanup(func() {
 		c.meet()
-		shell(c, "tc qdisc del dev eth0 root; ip neigh flush all")
+		c.setCable(soundCable)
+		shell(c, "ip neigh flush all")
 	})
 	c.meet()
 }

@@ -54,7 +54,7 @@ func TestCablePulledAndPutBack(t *testing.T) {
 		device = "siw0"
 	}
 	c.throughOutage(rdmaNetwork, func(step func(string)) {
-		shell(t, "tc qdisc add dev eth0 root netem loss 100%")
+		c.setCable("loss 100%")
 		switch {
 		case !onRDMACM: // the guests meet over another cable
 			step("tcp")
@@ -64,7 +64,7 @@ func TestCablePulledAndPutBack(t *testing.T) {
 			step("")
 		}
 		time.Sleep(time.Duration(scaled(1, 20)) * time.Second)
-		shell(t, "tc qdisc del dev eth0 root")
+		c.setCable(soundCable)
 		step(device)
 	})
 }
