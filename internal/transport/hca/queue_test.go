@@ -252,8 +252,15 @@ func TestFailedCQEndsOnlyItsConnections(t *testing.T) {
 	wantCQs(t, room.queue, 1023, 2047)
 
 	a.Endpoint.(*cmEndpoint).device.failCQ(room.cq.Tag, syscall.EIO)
-	wantErr(t, a.whyDown(), syscall.EIO)
-	wantErr(t, b.whyDown(), syscall.EIO)
+	first, second := a.whyDown(), b.whyDown()
+	if !errors.Is(first, syscall.EIO) {
+		first, second = second, first
+	}
+	wantErr(t, first, syscall.EIO)
+	// On iWARP the end that fails first disconnects, which the other may see before its own turn.
+	if !a.Info().ReadsNeedRemoteWrite || !errors.Is(second, fabric.ErrDisconnected) {
+		wantErr(t, second, syscall.EIO)
+	}
 	wantErr(t, result(t, waiting.StartHandshake(t.Context(), "")), syscall.EIO)
 	c.tell(d, "unharmed")
 
