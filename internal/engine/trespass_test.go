@@ -94,7 +94,8 @@ func (tp *trespass) useLocally() wire.Grant {
 }
 
 // reach posts one operation of 8 bytes straight to the device. It returns the
-// attacker's buffer, and whether the connection survived.
+// attacker's buffer, and whether the link survived. On siw the owner is not told why a link has
+// failed, so the trunk may go on with another.
 func (tp *trespass) reach(op fabric.Op, w wire.Grant) (buf []byte, survived bool) {
 	c := tp.attacker
 	mem, err := onesided.NewRegion(8)
@@ -103,9 +104,10 @@ func (tp *trespass) reach(op fabric.Op, w wire.Grant) (buf []byte, survived bool
 	r := c.runner
 	r.mu.Lock()
 	defer r.unlock()
-	reg, err := r.ep.raw.Register(mem.Bytes(), fabric.RemoteWrite)
+	e := r.ep
+	reg, err := e.raw.Register(mem.Bytes(), fabric.RemoteWrite)
 	tp.must(err)
-	r.ep.users++ // the endpoint must outlast reg
+	e.users++ // the endpoint must outlast reg
 
 	// The operation takes the place of one probe, and another follows it.
 	r.link.Probe()
@@ -114,14 +116,14 @@ func (tp *trespass) reach(op fabric.Op, w wire.Grant) (buf []byte, survived bool
 	s := &sends[len(sends)-1]
 	*s = fabric.Send{ID: s.ID, Op: op, Buf: mem.Bytes(), Key: reg.Key, Signaled: true, RemoteKey: w.Key, Addr: w.Addr, Operand: 1}
 	r.link.Probe()
-	for probing := true; probing && !r.life.ended; _, probing = r.link.Probing() {
+	for probing := true; probing && !r.life.ended && r.ep == e; _, probing = r.link.Probing() {
 		r.flush()
-		r.ep.unlocked(func() { time.Sleep(time.Millisecond) })
+		e.unlocked(func() { time.Sleep(time.Millisecond) })
 	}
 	tp.must(reg.Close())
-	r.ep.users--
-	r.ep.usersLeft.Wake()
-	return mem.Bytes(), !r.life.ended
+	e.users--
+	e.usersLeft.Wake()
+	return mem.Bytes(), !r.life.ended && r.ep == e && e.phase == connected
 }
 
 func TestTrespassReachesNothing(t *testing.T) {
@@ -186,7 +188,7 @@ func TestTrespassReachesNothing(t *testing.T) {
 				got, survived := tp.reach(op, aim(tp, needs))
 				reached := !bytes.Equal(tp.region.Bytes(), source[:secretSize]) || !bytes.Equal(got, make([]byte, 8))
 				if want := name == "a true grant"; reached != want || survived != want {
-					t.Errorf("operation %d: reached %v, and the connection survived: %v (%v)", op, reached, survived, tp.attacker.linkFailure())
+					t.Errorf("operation %d: reached %v, and the link survived: %v (%v)", op, reached, survived, tp.attacker.linkFailure())
 				}
 				tp.must(tp.region.Close())
 			}
