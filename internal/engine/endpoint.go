@@ -170,6 +170,11 @@ func (h *handler) Abort(err error)     { (*endpoint)(h).abort(err) }
 func (h *handler) Fail(err error)      { h.runner.failMemory((*endpoint)(h), err) }
 func (h *handler) ProbesInFlight() int { return h.link.ProbesInFlight() }
 
+func (h *handler) Probe() {
+	h.link.Probe()
+	h.runner.flush()
+}
+
 func (e *endpoint) requestFailed(done *fabric.Completion) {
 	kind, err := link.KindOf(done.ID), done.Err
 	if kind == link.KindMessage {

@@ -118,10 +118,7 @@ func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 		m.notices.Push(notice{wire.Rekey, x.grant.Token, x})
 	}
 
-	answered := func() bool { return x.noted || p.dropped || m.err != nil }
-	for number := m.conn.Number; !m.await(announceTimeout, answered) && (m.link != linked || m.conn.Number != number); {
-		number = m.conn.Number // the time of an outage does not count
-	}
+	m.awaitPeer(func() bool { return x.noted || p.dropped || m.err != nil })
 	switch {
 	case p.dropped:
 		return x, errRegionClosed
@@ -130,6 +127,22 @@ func (m *Memory) export(r *Region, access fabric.Access) (*Export, error) {
 	}
 	x.issued = true
 	return x, nil
+}
+
+// awaitPeer waits for up to announceTimeout, in which the time of an outage does not count. It
+// probes a device's link meanwhile, since nothing else may show that the peer has lost it.
+func (m *Memory) awaitPeer(answered func() bool) {
+	const step = time.Second
+	for waited, number := step, m.conn.Number; !m.await(step, answered); waited += step {
+		switch {
+		case m.link != linked || m.conn.Number != number:
+			waited, number = 0, m.conn.Number
+		case waited >= announceTimeout:
+			return
+		case !m.conn.Info.Soft:
+			m.conn.Host.Probe()
+		}
+	}
 }
 
 // KeepAlive keeps owner from being collected until x is closed or the connection ends.

@@ -39,6 +39,9 @@ type Host interface {
 	// Fail ends the connection at once.
 	Fail(err error)
 
+	// Probe posts a probe, whose failure ends the link.
+	Probe()
+
 	// ProbesInFlight is how much of the read depth the connection itself uses.
 	ProbesInFlight() int
 }
