@@ -23,12 +23,17 @@ type ListenConfig struct {
 	// waits for a place. Zero means 1024, and the most is 65536. It does not apply to TCP.
 	Backlog int
 
+	// ReusePort lets other listeners that set it have the same address, as SO_REUSEPORT does.
+	// On "auto" and "tcp" they may be of other processes of the same user. On the other
+	// networks they must be of this process.
+	ReusePort bool
+
 	Config
 }
 
 // Listen listens on address on the named network. ctx bounds only name resolution.
 func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
-	config := policy.ListenConfig{Backlog: lc.Backlog, Config: policy.Config(lc.Config)}
+	config := policy.ListenConfig{Backlog: lc.Backlog, ReusePort: lc.ReusePort, Config: policy.Config(lc.Config)}
 	l, err := config.Listen(ctx, network, address)
 	if err != nil {
 		return nil, err

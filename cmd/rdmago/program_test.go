@@ -33,6 +33,7 @@ func testPackageNet(t *testing.T, flags ...string) {
 		{"network=soft,only=127.0.0.2", "soft", "Only", "127.0.0.2:0 127.0.0.1:0"},
 		{"network=soft,only=192.0.2.200,only=" + port, "soft", "Only", "127.0.0.1" + port + " 127.0.0.1:0"},
 		{"", "", "Fallback", ""},
+		{"network=soft", "", "NoSharing", ""},
 		{"network=fast", "", "BadSetting", ""},
 		{"transport=tcp", "", "BadSetting", ""},
 	}
@@ -47,6 +48,12 @@ func testPackageNet(t *testing.T, flags ...string) {
 			{"", "", "MD5Key", ""},
 			{"", "", "DeferredAccept", ""},
 			{"", "", "Fallback", ""},
+			{"", "", "Handover", ""},
+			{"", "", "SocketActivation", ""},
+			{"network=rdma", "", "SocketActivation", ""},
+			{"", "", "Workers", port},
+			{"", "", "UpgradesUnderLoad", ""},
+			{"network=rdma", "", "NoSharing", ""},
 		}
 	}
 	for _, r := range runs {
@@ -88,14 +95,8 @@ func testLog(t *testing.T, program string) {
 		{"log=info,network=soft,only=127.0.0.2", "soft", "Only", map[string]int{
 			"dialling TCP, since only=.*127.0.0.1:": 1, "listening on TCP alone, since only=.*127.0.0.1:": 1,
 		}},
-		{"log=info", "", "Fallback", map[string]int{"dialling TCP, since the socket is bound": 1, "comes from a file": 1}},
-		{"log=info", "", "PortOfAnotherServer", map[string]int{"listening": 1, "comes from a file": 1}},
-		{"log=warn,network=soft", "", "Pool", map[string]int{"after a raw read.*leave the address out of only=": 1}},
-	}
-	if onDevice {
-		runs = append(runs, run{"log=info", "", "Pool", map[string]int{
-			"WARN.*after a raw read.*use TCP": 1, "since the program needs raw reads": 2, `accepted TCP.*"remote": "127.0.0.1:`: 2,
-		}})
+		{"log=info", "", "Fallback", map[string]int{"dialling TCP, since the socket has SO_BINDTODEVICE": 1}},
+		{"log=info", "", "PortOfAnotherServer", map[string]int{"listening": 0}},
 	}
 	for _, r := range runs {
 		sh := shell{T: t}.with("RDMANET="+r.rdmanet, "WANT="+r.want, "ADDRESSES=127.0.0.2:0 127.0.0.1:0")

@@ -131,12 +131,15 @@ func (l *Listener) accept(req fabric.Request, peer wire.Hello, c *Conn) bool {
 	defer r.unlock()
 	hello := r.hello()
 	r.reportLoopback(peer.Loopback)
+	if l.cfg.Guarded { // the request may have come to the listener's own port
+		r.info.Local = netip.AddrPortFrom(r.info.Local.Addr(), l.addr.Port())
+	}
 	r.ports = l.engine.ports.join(portKey{r.info.Local, r.info.Remote.Addr()})
 	l.trunks.Store(r, nil)
 	err = r.agree(hello, peer)
 	port := r.info.Remote.Port()
 	if l.cfg.Guarded { // TCP may have given the link's port number to another client
-		r.guard, hello.Guarded, port = &guard{port: peer.Port}, true, peer.Port
+		r.guard, hello.Guarded, port = &guard{port: peer.Port, claims: map[uint32]*claim{}}, true, peer.Port
 	}
 	r.adopt(c).port = l.engine.ports.take(r.ports, port)
 	r.trunk.AddFirst(&c.stream, c.port)
@@ -180,15 +183,24 @@ type dialQueue struct {
 	waiting list.List // of *Conn: the others, oldest first
 }
 
-// backlogShare is the part of a backlog that one trunk's unconfirmed dials may take.
-const backlogShare = 8
+// backlogShare is the part of a backlog that one trunk's unconfirmed dials may take. A trunk
+// to a shared port may have maxUnprovedDials of them before its first proof.
+const (
+	backlogShare     = 8
+	maxUnprovedDials = 16
+)
+
+// mayEnterBacklog reports whether the trunk is within its part.
+func (r *runner) mayEnterBacklog() bool {
+	return r.dials.entered*backlogShare < r.listener.cfg.Backlog && (r.wasProved() || r.dials.entered < maxUnprovedDials)
+}
 
 // requested queues the peer's Open.
 func (c *Conn) requested() {
 	r := c.runner
 	r.countStream()
-	admitted := r.admitsStreams()
-	if admitted && r.dials.entered*backlogShare < r.listener.cfg.Backlog {
+	admitted := r.answersOpen()
+	if admitted && r.mayEnterBacklog() {
 		c.enterBacklog()
 	} else {
 		c.queued = r.dials.waiting.PushBack(c)
@@ -214,7 +226,7 @@ func (c *Conn) leaveDialQueue() {
 		return
 	}
 	q.entered--
-	if q.waiting.Len() > 0 && !r.trunk.IsRetired() {
+	for q.waiting.Len() > 0 && !r.trunk.IsRetired() && r.mayEnterBacklog() {
 		next := q.waiting.Remove(q.waiting.Front()).(*Conn)
 		next.queued = nil
 		next.enterBacklog()
@@ -238,13 +250,13 @@ func (c *Conn) answer() {
 // established hands a stream that the dialer has confirmed to Accept.
 func (c *Conn) established() {
 	r, l := c.runner, c.runner.listener
-	open := c.inUse() && r.wasProved() && l.backlog.push(c)
+	open := c.inUse() && c.isProved() && l.backlog.push(c)
 	c.leaveDialQueue()
 	if open {
 		metrics.accepted.Add(1)
 		return
 	}
-	if !r.wasProved() {
+	if !c.isProved() {
 		l.logRefusal(r.info.Local, r.info.Remote, errUnproved)
 	}
 	l.backlog.leave(&c.ticket)
@@ -262,6 +274,8 @@ func (c *Conn) brokenOff() {
 	case trunk.Failed:
 		l.logRefusal(local, remote, err)
 	case trunk.PeerReset: // a dialer may cancel, which is not worth a warning
-		metrics.refused.Add(1)
+		if !l.isShared() { // where it also goes on to another process
+			metrics.refused.Add(1)
+		}
 	}
 }

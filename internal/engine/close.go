@@ -35,7 +35,8 @@ type closer struct {
 	began        time.Duration // when Close did
 	hostSilent   bool          // an earlier Close has given up on the peer's host
 	timedOut     bool
-	droppedWrite int // bytes of the one Write that succeeds after the peer's Close
+	failure      error // that Fail was given
+	droppedWrite int   // bytes of the one Write that succeeds after the peer's Close
 }
 
 // SetLinger sets how long Close waits without progress. Zero makes Close a
@@ -61,6 +62,7 @@ func (c *Conn) end(how trunk.Ending) {
 	}
 	c.reads.stopTimers()
 	c.writes.stopTimers()
+	c.userTimeout.stop()
 	c.stopMemory(net.ErrClosed)
 	c.stream.End(how)
 	if !c.hasEnded() {

@@ -36,8 +36,10 @@ type Conn struct {
 	port   uint16 // of the dialer's address
 
 	resetReported bool // a call has returned ECONNRESET
+	awaitsAccept  bool // the dial has had its own proof, and lasts until the listener's program has the stream
 	closer        closer
 	keepAlive     net.KeepAliveConfig
+	userTimeout   *userTimeout // or nil
 	stalls        uint64
 	releasePort   func() // undoes reservePort, or is nil
 
@@ -97,10 +99,11 @@ func (c *Conn) ended() {
 	r.setIdle(r.trunk.Len() == 0 && !r.life.ended)
 	c.stopMemory(c.failure())
 	c.reads.ready.Wake()
+	r.endProof(c.StreamID())
 	switch {
 	case r.listener != nil && !c.stream.IsEstablished():
 		c.brokenOff()
-	case c.stream.IsEstablished() && !c.endedInOrder():
+	case c.stream.IsEstablished() && !c.awaitsAccept && !c.endedInOrder():
 		c.logFailure()
 	}
 }
@@ -196,6 +199,14 @@ func (c *Conn) Memory() (*onesided.Memory, error) {
 // inUse reports whether the application has not yet called Close or Shutdown.
 func (c *Conn) inUse() bool { return c.stream.Ending() < trunk.Shutdown }
 
+// closedErr is the error of a read, a write or a deadline once c is out of use.
+func (c *Conn) closedErr() error {
+	if c.closer.failure != nil && !c.closer.closed {
+		return c.closer.failure
+	}
+	return net.ErrClosed
+}
+
 // whileInUse runs f under the lock, unless the application has closed c.
 func (c *Conn) whileInUse(f func()) error {
 	c.runner.mu.Lock()
@@ -229,7 +240,7 @@ func (c *Conn) setDeadline(who *callers, t time.Time) error {
 	c.runner.mu.Lock()
 	defer c.runner.mu.Unlock()
 	if !c.inUse() {
-		return net.ErrClosed
+		return c.closedErr()
 	}
 	if who.deadline == nil {
 		who.deadline = deadline.New(&c.runner.mu, who.ready.Wake)

@@ -17,8 +17,9 @@ import (
 // backlogPause is how long a dial waits after a full backlog has refused it a trunk.
 const backlogPause = 100 * time.Millisecond
 
-// portTries is how many streams a dial opens for one whose source port TCP is not using.
-const portTries = 32
+// dialTries is how many streams a dial opens, for one whose source port TCP is not using, or
+// for one that a process on a shared port accepts.
+const dialTries = 32
 
 var (
 	errBacklogFull    = errors.New("the listener's backlog is full")
@@ -28,7 +29,7 @@ var (
 )
 
 // A Pending is a dialled connection that the listener's Accept does not show
-// yet. Its owner calls Open or Drop.
+// yet, unless its port is shared. Its owner calls Open or Drop.
 type Pending struct{ conn *Conn }
 
 // Open shows the connection to the listener, and returns it.
@@ -37,14 +38,16 @@ func (p Pending) Open() *Conn {
 	c.runner.mu.Lock()
 	defer c.runner.unlock()
 	metrics.dialed.Add(1)
-	c.stream.Confirm()
+	if !c.stream.IsEstablished() { // as it is already on a shared port
+		c.stream.Confirm()
+	}
 	return c
 }
 
 // IsProved reports whether the listener has shown that it holds the TCP port of its address.
 func (p Pending) IsProved() bool { return p.conn.runner.prover != nil }
 
-// Drop ends the connection without the listener's application ever knowing.
+// Drop ends the connection in place of showing it.
 func (p Pending) Drop() { p.conn.reset() }
 
 // Dial connects to remote, over a trunk that the process has if it may. local is as for
@@ -52,24 +55,38 @@ func (p Pending) Drop() { p.conn.reset() }
 func (e *Engine) Dial(ctx context.Context, local, remote netip.AddrPort, cfg Config) (p Pending, err error) {
 	cfg = cfg.withDefaults()
 	cfg.DisableSharing = cfg.DisableSharing || cfg.RemoteMemory || local.Port() != 0
-	for try := 1; ; try++ {
-		if cfg.DisableSharing {
-			p.conn, err = e.dialTrunk(ctx, local, remote, cfg)
-		} else {
-			p.conn, err = e.dialShared(ctx, local, remote, cfg)
-		}
-		if err != nil {
-			return Pending{}, err
-		}
-		err = p.conn.reservePort(local.Port() != 0)
-		if err == nil {
-			return p, nil
-		}
-		p.Drop()
-		if !errors.Is(err, syscall.EADDRINUSE) || local.Port() != 0 || try == portTries {
-			return Pending{}, err
-		}
+	for try, again := 1, true; again && try <= dialTries; try++ {
+		p.conn, again, err = e.dialOnce(ctx, local, remote, cfg)
 	}
+	return p, err
+}
+
+// dialOnce returns a stream that the listener will admit, or else whether to try again.
+func (e *Engine) dialOnce(ctx context.Context, local, remote netip.AddrPort, cfg Config) (c *Conn, again bool, err error) {
+	c, err = e.dialStream(ctx, local, remote, cfg)
+	for err != nil && e.awaitTakeover(ctx, remote, err) {
+		c, err = e.dialStream(ctx, local, remote, cfg)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	if c.needsOwnProof() {
+		return (&sharedDial{engine: e, local: local, remote: remote, cfg: cfg}).run(ctx, c)
+	}
+	err = c.reservePort(local.Port() != 0)
+	if err != nil {
+		c.reset()
+		return nil, errors.Is(err, syscall.EADDRINUSE) && local.Port() == 0, err
+	}
+	return c, false, nil
+}
+
+// dialStream returns a stream that the listener has answered.
+func (e *Engine) dialStream(ctx context.Context, local, remote netip.AddrPort, cfg Config) (*Conn, error) {
+	if cfg.DisableSharing {
+		return e.dialTrunk(ctx, local, remote, cfg)
+	}
+	return e.dialPooled(ctx, local, remote, cfg)
 }
 
 // canOpen reports whether the dialer may ask for another stream.
@@ -194,7 +211,7 @@ func (r *runner) connect(ctx context.Context, from uint16, dialled netip.Addr) (
 		return 0, dialError(cmp.Or(r.ep.cause, fabric.ErrDisconnected))
 	}
 	if peer.Guarded {
-		r.prover = new(prover)
+		r.prover = &prover{attempts: map[uint32]*proofAttempt{}}
 	}
 	err = r.agree(hello, peer)
 	if port = peer.Port; port == 0 || peer.Addresses != hello.Addresses {
@@ -207,6 +224,7 @@ func (r *runner) connect(ctx context.Context, from uint16, dialled netip.Addr) (
 		r.enableRecovery(peer.Ticket)
 	}
 	r.reportLoopback(hello.Loopback)
+	r.info.Remote = netip.AddrPortFrom(r.info.Remote.Addr(), cmp.Or(r.cfg.tcpPort, r.info.Remote.Port()))
 	return port, err
 }
 

@@ -12,6 +12,7 @@ package engine
 
 import (
 	"cmp"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -40,8 +41,9 @@ type shared struct {
 	pool        pool
 	ports       portTable
 	budget      link.Budget
-	silentHosts recentHosts // that a Close has given up on, so that a server with many connections to one does not wait for each
-	redialers   recentHosts // that have moved a trunk
+	sharedPorts recent[netip.AddrPort] // that a dial has found to be shared
+	silentHosts recent[netip.Addr]     // that a Close has given up on, so that a server with many connections to one does not wait for each
+	redialers   recent[netip.Addr]     // that have moved a trunk
 	warnings    warnings
 	accepts     semaphore
 	releases    hostLimiter
@@ -84,6 +86,9 @@ type Config struct {
 	TOS            uint8
 	AckTimeout     time.Duration // 0 is 500 ms
 	OutageTimeout  time.Duration // 0 is 2 minutes; negative turns recovery off
+
+	// tcpPort is the port that the application has dialled, if the trunk goes to another.
+	tcpPort uint16
 
 	// Tests shrink these to reach the corners quickly. See link.Config and trunk.Config.
 	Slots, SlotSize int

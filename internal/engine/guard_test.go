@@ -57,6 +57,16 @@ func TestNoStreamIsAcceptedWithoutAProof(t *testing.T) {
 	})
 }
 
+func TestASharedPortAcceptsNoStreamWithoutAProof(t *testing.T) {
+	withGuardedRogue(t, 0, func(g *rogue, _ *runner) {
+		g.r.ln.Share()
+		g.send(plain(wire.Confirm))
+		g.send(build(wire.Header{}, frame(wire.Open, 2)))
+		g.send(build(wire.Header{}, frame(wire.Confirm, 2)))
+		g.r.expectNoConnection()
+	})
+}
+
 func TestAProofAdmitsStreamsOnlyForItsLifetime(t *testing.T) {
 	withGuardedRogue(t, 0, func(g *rogue, r *runner) {
 		r.mu.Lock()
@@ -114,7 +124,8 @@ func TestHostileProofs(t *testing.T) {
 	for want, messages := range map[string][][]byte{
 		"before the last has ended": {announce(7), announce(7)},
 		"a proof from port 8":       {announce(8)},
-		"belongs to no proof":       {build(wire.Header{}, frame(wire.Holding, 0))},
+		"that is not shared":        {build(wire.Header{}, frame(wire.Announce, 0, wire.Announcement{Subject: 1, Port: 7}.Marshal()...))},
+		"belongs to no proof":       {build(wire.Header{}, frame(wire.Holding, 0, wire.ProofBody(wholeTrunk)...))},
 	} {
 		withGuardedRogue(t, 7, func(g *rogue, r *runner) {
 			for _, message := range messages {

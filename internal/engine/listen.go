@@ -3,15 +3,18 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/engine/proof"
 	"github.com/rdmanet/rdmanet/internal/engine/trunk"
 	"github.com/rdmanet/rdmanet/internal/engine/wire"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
@@ -39,6 +42,9 @@ type ListenConfig struct {
 	// them. The owner passes that port's connections to ClaimTo.
 	Guarded bool
 
+	// Shared is as a call of Share, and lets Listen succeed while another process has the RDMA port.
+	Shared bool
+
 	// Persistent makes the listener outlive its device, and listen again when it can.
 	Persistent bool
 
@@ -62,6 +68,8 @@ type Listener struct {
 	requests   semaphore      // has a token for each request for a trunk that waits for the backlog
 	workers    sync.WaitGroup // serve, and the handshakes that it starts
 	closed     atomic.Bool
+	shared     atomic.Bool
+	closing    sync.Mutex // is held to end ctx in Close, and by any goroutine but serve that adds a worker
 
 	redialPort  fabric.Listener // or nil
 	redialUsers atomic.Int32
@@ -76,19 +84,25 @@ func (e *Engine) Listen(addr netip.AddrPort, cfg ListenConfig) (*Listener, error
 	opts := cfg.options()
 	opts.Backlog, opts.V6Only = max(cfg.Backlog, defaultBacklog), cfg.V6Only
 	inner, err := listenOn(e.transport, addr, opts)
-	if err != nil {
+	switch {
+	case err == nil:
+		addr = inner.Addr()
+	case !cfg.Shared || !errors.Is(err, syscall.EADDRINUSE):
 		return nil, err
 	}
 	l := &Listener{
-		engine: e, addr: inner.Addr(), cfg: cfg, claims: newClaimTable(), requests: make(semaphore, maxWaitingRequests),
+		engine: e, addr: addr, cfg: cfg, claims: newClaimTable(), requests: make(semaphore, maxWaitingRequests),
 		backlog: backlog{size: cfg.Backlog, changed: make(chan struct{}, 1)},
 	}
+	l.ctx, l.cancel = context.WithCancelCause(context.Background())
+	l.shared.Store(cfg.Shared)
 	err = l.openRedialPort(opts)
 	if err != nil {
-		_ = inner.Close() // err is the one to report
+		if inner != nil {
+			_ = inner.Close() // err is the one to report
+		}
 		return nil, err
 	}
-	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	e.listeners.Store(l, nil)
 	l.workers.Go(func() { l.serve(inner, opts) })
 	return l, nil
@@ -102,8 +116,11 @@ func listenOn(t fabric.Transport, addr netip.AddrPort, opts fabric.Options) (fab
 }
 
 // serve takes the requests of inner, and of any that replaces it. A persistent listener keeps its
-// trunks meanwhile, and the connections that wait for Accept.
+// trunks meanwhile, and the connections that wait for Accept. inner is nil if another process has the port.
 func (l *Listener) serve(inner fabric.Listener, opts fabric.Options) {
+	if inner == nil {
+		inner = l.takeOver(opts)
+	}
 	for ; inner != nil; inner = l.listenAgain(opts) {
 		err := l.takeRequests(inner)
 		switch {
@@ -120,6 +137,9 @@ func (l *Listener) serve(inner fabric.Listener, opts fabric.Options) {
 
 // takeRequests returns once inner has failed or l has been closed, and closes inner.
 func (l *Listener) takeRequests(inner fabric.Listener) error {
+	if l.cfg.Guarded {
+		defer proof.MarkPort(l.addr)()
+	}
 	closeInner := sync.OnceFunc(func() { _ = inner.Close() }) // the port is free either way
 	defer closeInner()
 	defer context.AfterFunc(l.ctx, closeInner)()
@@ -136,9 +156,12 @@ func (l *Listener) takeRequests(inner fabric.Listener) error {
 func (l *Listener) listenAgain(opts fabric.Options) fabric.Listener {
 	for sleep(l.ctx, listenPause) {
 		inner, err := listenOn(l.engine.transport, l.addr, opts)
-		if err == nil {
+		switch {
+		case err == nil:
 			l.cfg.Logger.Warn("listening on RDMA too from now on", zap.Stringer("local", l.addr))
 			return inner
+		case errors.Is(err, syscall.EADDRINUSE) && l.isShared():
+			return l.takeOver(opts)
 		}
 	}
 	return nil
@@ -188,12 +211,11 @@ func (l *Listener) Accept() (*Conn, error) { return l.AcceptUntil(nil) }
 // timeout is closed while it waits.
 func (l *Listener) AcceptUntil(timeout <-chan struct{}) (*Conn, error) {
 	for l.ctx.Err() == nil {
-		c := l.backlog.pop()
-		if c != nil {
+		if c := l.TryAccept(); c != nil {
 			return c, nil
 		}
 		select {
-		case <-l.backlog.changed:
+		case <-l.Ready():
 		case <-timeout:
 			return nil, os.ErrDeadlineExceeded
 		case <-l.ctx.Done():
@@ -205,12 +227,26 @@ func (l *Listener) AcceptUntil(timeout <-chan struct{}) (*Conn, error) {
 	return nil, context.Cause(l.ctx)
 }
 
+// TryAccept returns the next connection, or nil if none is waiting.
+func (l *Listener) TryAccept() *Conn {
+	for {
+		if c := l.backlog.pop(); c == nil || !l.isShared() || c.handOut() {
+			return c
+		}
+	}
+}
+
+// Ready returns a channel that has a token when TryAccept is worth another call.
+func (l *Listener) Ready() <-chan struct{} { return l.backlog.changed }
+
 // Close frees the port, and resets the connections that were never accepted. The others live on.
 func (l *Listener) Close() error {
 	err := net.ErrClosed
 	l.once.Do(func() {
 		l.closed.Store(true)
+		l.closing.Lock()
 		l.cancel(net.ErrClosed)
+		l.closing.Unlock()
 		err = nil
 		l.workers.Wait()
 		l.leaveRedialPort()

@@ -47,8 +47,8 @@ type attempt struct {
 	unshared bool          // the listener or the path allows no sharing
 }
 
-// dialShared opens a stream on one of the route's trunks, which it makes if need be.
-func (e *Engine) dialShared(ctx context.Context, local, remote netip.AddrPort, cfg Config) (*Conn, error) {
+// dialPooled opens a stream on one of the route's trunks, which it makes if need be.
+func (e *Engine) dialPooled(ctx context.Context, local, remote netip.AddrPort, cfg Config) (*Conn, error) {
 	to := e.routeOf(local, remote, cfg)
 	for ctx.Err() == nil {
 		runners := e.pool.runnersOf(to)

@@ -16,7 +16,8 @@ import (
 //
 // A trunk outlives its listener, whose port another process may then take, and it may have to
 // move to a card that the listener is not bound to. So a listener on rdma_cm has a second port,
-// on all addresses, that takes nothing but redials and stays open for as long as its trunks do.
+// on all addresses, that takes redials and stays open for as long as its trunks do. It takes nothing
+// else, unless the listener shares its TCP port with other processes.
 
 // maxExpected is how many redials for one trunk are answered at once.
 const maxExpected = 16
@@ -24,7 +25,7 @@ const maxExpected = 16
 // openRedialPort is called before the listener serves.
 func (l *Listener) openRedialPort(opts fabric.Options) (err error) {
 	l.redialUsers.Store(1)
-	if _, onTCP := l.engine.transport.(tcpline.Transport); onTCP || l.cfg.OutageTimeout < 0 {
+	if _, onTCP := l.engine.transport.(tcpline.Transport); onTCP || l.cfg.OutageTimeout < 0 && !l.cfg.Guarded {
 		return nil
 	}
 	opts.V6Only, opts.ForRedials = false, true
@@ -34,7 +35,7 @@ func (l *Listener) openRedialPort(opts fabric.Options) (err error) {
 	}
 	go func() {
 		for req, err := l.redialPort.Next(); err == nil; req, err = l.redialPort.Next() {
-			l.handleRedial(req)
+			l.handleOnRedialPort(req)
 		}
 	}()
 	return nil

@@ -76,7 +76,7 @@ func (r *runner) finish() {
 	if r.memory != nil {
 		r.memory.PeerIsIdle()
 	}
-	r.endProof()
+	r.endProof(wholeTrunk)
 	r.ep.cause = cmp.Or(r.ep.cause, life.cause)
 	r.ep.detach()
 	r.endRecovery()
@@ -84,13 +84,15 @@ func (r *runner) finish() {
 	go r.release()
 }
 
-// endProof ends a proof that is under way, at either end.
-func (r *runner) endProof() {
-	if p := r.prover; p != nil && p.stop != nil {
+// endProof is called at either end when the subject of a proof has ended, whether or not one is under way.
+func (r *runner) endProof(subject uint32) {
+	switch p, g := r.prover, r.guard; {
+	case p != nil && subject == wholeTrunk && p.stop != nil:
 		p.stop(dialError(r.life.cause))
-	}
-	if g := r.guard; g != nil && g.claim != nil {
-		g.claim.withdraw()
+	case p != nil && p.attempts[subject] != nil:
+		p.attempts[subject].changed.Wake()
+	case g != nil && g.claims[subject] != nil:
+		g.claims[subject].withdraw()
 	}
 }
 

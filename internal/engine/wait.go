@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"os"
 	"time"
 
@@ -60,7 +59,7 @@ const forever = -1
 func (c *Conn) interruption(who *callers) error {
 	switch {
 	case !c.inUse():
-		return net.ErrClosed
+		return c.closedErr()
 	case who.deadline.Passed():
 		return os.ErrDeadlineExceeded
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/engine/proof"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 	"github.com/rdmanet/rdmanet/internal/os/winsock"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
@@ -164,7 +165,7 @@ func (d *Dialer) dialTCP(ctx context.Context, t target, spare *net.TCPConn) (c C
 		_ = spare.SetKeepAliveConfig(net.KeepAliveConfig{Enable: d.KeepAlive >= 0, Idle: d.KeepAlive})
 		c.Socket = spare
 	default:
-		c.Socket, err = d.netDialer().DialContext(ctx, t.tcp(), t.hostport)
+		c.Socket, err = d.netDialer().DialContext(sockets.PlainTCP(ctx), t.tcp(), t.hostport)
 	}
 	return c, err
 }

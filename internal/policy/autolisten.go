@@ -23,8 +23,6 @@ const portTries = 8
 // just refused tries TCP within that time, and is refused there too.
 const refusalsSettle = 20 * time.Millisecond
 
-var errConfined = errors.New("the socket is bound to a device or has a mark")
-
 // ListenBeside listens on addr both on the named network and, through openTCP, on TCP.
 // The Listener owns the TCPListener. It is nil if the network is "auto" and will never have
 // more than TCP. Any other network needs both.
@@ -34,6 +32,19 @@ func (lc ListenConfig) ListenBeside(ctx context.Context, network string, addr ne
 		return nil, nil, err
 	}
 	return lc.listenBeside(ctx, t, addr, openTCP)
+}
+
+// Inherit listens on "auto" beside a TCP listener that the program has made from a file. The
+// result is as for ListenBeside. network has the IP version.
+func (lc ListenConfig) Inherit(network string, tcp TCPListener, opts SocketOptions) (*Listener, error) {
+	addr := tcp.AddrPort()
+	addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+	t, err := lc.prepare(network, addr.String())
+	if err != nil {
+		return nil, err
+	}
+	opts.Inherited = true
+	return lc.join(t, lc.listenRDMASide(t, addr, opts), tcp), nil
 }
 
 func (lc *ListenConfig) listenBeside(ctx context.Context, t target, addr netip.AddrPort, openTCP TCPSide) (*Listener, TCPListener, error) {
@@ -100,16 +111,17 @@ func (lc *ListenConfig) listenTCPFirst(t target, addr netip.AddrPort, openTCP TC
 type rdmaSide struct {
 	port *enginePort
 	err  error
-	open func() (*enginePort, error) // tries again; nil if RDMA must not be used
+	opts SocketOptions
+	open func(SocketOptions) (*enginePort, error) // tries again; nil if RDMA must not be used
 }
 
 func (lc *ListenConfig) listenRDMASide(t target, addr netip.AddrPort, opts SocketOptions) rdmaSide {
-	if t.family == familyAuto && opts.Confined {
-		return rdmaSide{err: errConfined}
+	if opts.NeedsTCP != nil {
+		return rdmaSide{err: opts.NeedsTCP}
 	}
 	t.besideTCP = true
-	side := rdmaSide{open: func() (*enginePort, error) { return lc.holdPort(t, addr, opts.ReusePort) }}
-	side.port, side.err = side.open()
+	side := rdmaSide{opts: opts, open: func(opts SocketOptions) (*enginePort, error) { return lc.holdPort(t, addr, opts) }}
+	side.port, side.err = side.open(opts)
 	return side
 }
 
@@ -126,9 +138,12 @@ func (lc *ListenConfig) join(t target, rdma rdmaSide, tcp TCPListener) *Listener
 		}
 	}
 	l := newListener(t, addr, rdma.port, lc.logger())
-	l.tcp = tcp
+	l.tcp, l.guarded = tcp, lc.isGuarded(t)
+	l.shared = l.guarded && (rdma.opts.ReusePort || rdma.opts.Inherited)
+	var rdmaCtx context.Context
+	rdmaCtx, l.stopRDMA = context.WithCancel(l.ctx)
 	l.workers.Go(l.feed)
-	l.workers.Go(func() { l.keepPort(rdma.port, rdma.open) })
+	l.workers.Go(func() { l.keepPort(rdmaCtx, rdma) })
 	return l
 }
 

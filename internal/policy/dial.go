@@ -11,6 +11,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/engine/proof"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // A Dialer has the fields of rdmanet.Dialer, which describes them, and one more.
@@ -43,7 +44,7 @@ func (d Dialer) Dial(ctx context.Context, network, address string) (Conn, error)
 	}
 	switch {
 	case t.engine() == nil:
-		conn, err := d.netDialer().DialContext(ctx, t.network, t.hostport)
+		conn, err := d.netDialer().DialContext(sockets.PlainTCP(ctx), t.network, t.hostport)
 		return Conn{Socket: conn}, err
 	case t.family == familyAuto && !d.RemoteMemory:
 		return d.dialAuto(ctx, t)

@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"errors"
 	"net/netip"
+	"os"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
 	"github.com/rdmanet/rdmanet/internal/engine/proof"
@@ -19,32 +21,32 @@ type Accepted struct {
 	Err           error
 }
 
-// feed accepts from TCP until l is closed.
+// feed accepts from TCP until l is closed or shared.
 func (l *Listener) feed() {
+	l.kernelTurn <- struct{}{}
+	defer func() { <-l.kernelTurn }()
 	for l.awaitDemand() {
 		a := l.tcp.Accept()
-		if claim := l.claimTo(a); claim != nil {
-			l.workers.Go(func() { l.check(claim, a) })
-		} else {
+		if !errors.Is(a.Err, os.ErrDeadlineExceeded) && !l.checkIfClaimed(a) {
 			l.queue(a)
 		}
 	}
 }
 
-// awaitDemand waits until another connection should be accepted, and reports whether l is
-// still open. The feeder stays one connection ahead of the program, so that the kernel's
+// awaitDemand waits until another connection should be accepted, and reports whether feed
+// should go on. The feeder stays one connection ahead of the program, so that the kernel's
 // backlog holds the others. It goes further only to reach a proof.
 func (l *Listener) awaitDemand() bool {
 	for l.ctx.Err() == nil {
 		var claimsPending <-chan struct{}
 		l.mu.Lock()
-		ahead := l.waiting.Len()
+		ahead, shared := l.waiting.Len(), l.shared
 		if l.port != nil && ahead > 0 && ahead < maxAhead && l.waiting.At(ahead-1).Err == nil {
 			claimsPending = l.port.ClaimsPending()
 		}
 		l.mu.Unlock()
-		if ahead == 0 {
-			return true
+		if ahead == 0 || shared {
+			return !shared
 		}
 		select {
 		case <-claimsPending:
@@ -64,17 +66,23 @@ func (l *Listener) wakeFeeder() {
 	}
 }
 
-func (l *Listener) claimTo(a Accepted) *engine.Claim {
+// checkIfClaimed reports whether a dialer has announced a as its proof. If so, check takes it.
+func (l *Listener) checkIfClaimed(a Accepted) bool {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.port == nil || a.Err != nil {
-		return nil
+	port := l.port
+	l.mu.Unlock()
+	if port == nil || a.Err != nil {
+		return false
 	}
-	return l.port.ClaimTo(a.Local, a.Remote)
+	claim := port.ClaimTo(a.Local, a.Remote)
+	if claim != nil {
+		l.workers.Go(func() { l.check(claim, a) })
+	}
+	return claim != nil
 }
 
 // check ends a connection that is a proof, and gives the program any other.
-func (l *Listener) check(claim *engine.Claim, a Accepted) {
+func (l *Listener) check(claim engine.Claim, a Accepted) {
 	wasProof := claim.Check(l.ctx, a.Conn.(proof.Socket))
 	if wasProof {
 		_ = a.Conn.Close() // only a second call fails

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/os/sockaddr"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // tcpPortIsFree reports whether TCP could listen on addr. It binds a socket without
@@ -25,7 +26,7 @@ func tcpPortIsFree(ctx context.Context, network string, addr netip.AddrPort) (fr
 		_ = c.Control(func(fd uintptr) { free = syscall.Bind(int(fd), to) == nil }) // fails only for a closed socket
 		return errors.New("only a probe")
 	}}
-	probe.SetMultipathTCP(false)                     // or it would try twice
-	_, _ = probe.Listen(ctx, network, addr.String()) // Control makes it fail
+	probe.SetMultipathTCP(false)                                       // or it would try twice
+	_, _ = probe.Listen(sockets.PlainTCP(ctx), network, addr.String()) // Control makes it fail
 	return free
 }

@@ -9,11 +9,13 @@ import (
 	"slices"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // A ListenConfig has the fields of rdmanet.ListenConfig, which describes them.
 type ListenConfig struct {
-	Backlog int
+	Backlog   int
+	ReusePort bool
 	Config
 }
 
@@ -40,7 +42,7 @@ func (lc ListenConfig) Listen(ctx context.Context, network, address string) (Acc
 		return nil, err
 	}
 	if t.engine() == nil {
-		l, err := lc.netConfig().Listen(ctx, t.network, t.hostport)
+		l, err := lc.listenTCP(ctx, t.network, t.hostport)
 		if err != nil {
 			return nil, err
 		}
@@ -53,7 +55,7 @@ func (lc ListenConfig) Listen(ctx context.Context, network, address string) (Acc
 	if lc.isGuarded(t) {
 		return lc.listenAuto(ctx, t, addr)
 	}
-	l, err := lc.listenEngine(t, addr, SocketOptions{})
+	l, err := lc.listenEngine(t, addr, SocketOptions{ReusePort: lc.ReusePort})
 	if err != nil {
 		return nil, err
 	}
@@ -85,8 +87,12 @@ func (lc *ListenConfig) prepare(network, address string) (target, error) {
 	return t, nil
 }
 
-func (lc *ListenConfig) netConfig() *net.ListenConfig {
-	return &net.ListenConfig{KeepAlive: lc.KeepAlive}
+func (lc *ListenConfig) listenTCP(ctx context.Context, network, address string) (net.Listener, error) {
+	config := net.ListenConfig{KeepAlive: lc.KeepAlive}
+	if lc.ReusePort {
+		config.Control = sockets.SetReusePort
+	}
+	return config.Listen(sockets.PlainTCP(ctx), network, address)
 }
 
 // listenAddr chooses the address that package net would: of a name's, the
@@ -104,7 +110,7 @@ func (t target) listenAddr(ctx context.Context) (netip.AddrPort, error) {
 }
 
 func (lc *ListenConfig) listenEngine(t target, addr netip.AddrPort, opts SocketOptions) (*Listener, error) {
-	port, err := lc.holdPort(t, addr, opts.ReusePort)
+	port, err := lc.holdPort(t, addr, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -20,17 +20,24 @@ import (
 // Accept waits in the engine, so a stream passes through no other goroutine. Whatever
 // else may end that wait closes the channel attention.
 type Listener struct {
-	target  target
-	addr    *net.TCPAddr
-	log     *zap.Logger
-	tcp     TCPListener     // may be nil
-	ctx     context.Context // ends when l is closed
-	cancel  context.CancelFunc
-	workers sync.WaitGroup // feed, check and keepPort
-	demand  chan struct{}  // has a token when feed should look again
+	target   target
+	addr     *net.TCPAddr
+	log      *zap.Logger
+	tcp      TCPListener     // may be nil
+	guarded  bool            // streams need a proof over tcp
+	ctx      context.Context // ends when l is closed
+	cancel   context.CancelFunc
+	stopRDMA context.CancelFunc // ends keepPort
+	workers  sync.WaitGroup     // feed, check and keepPort
+	demand   chan struct{}      // has a token when feed should look again
+
+	// kernelTurn has a token while somebody accepts from tcp: feed, or once the port is shared a call of Accept.
+	kernelTurn chan struct{}
+	inKernel   chan Accepted // gets the result of an accept that is under way on a shared port; the token guards it
 
 	mu        sync.Mutex  // guards the rest
 	port      *enginePort // nil while l serves TCP alone
+	shared    bool        // other processes may accept from tcp
 	deadline  *deadline.Deadline
 	waiting   fifo.Queue[Accepted] // what TCP has given, until Accept takes it
 	tcpIsNext bool                 // the engine had the last turn, so that neither side starves the other
@@ -38,7 +45,8 @@ type Listener struct {
 }
 
 func newListener(t target, addr *net.TCPAddr, port *enginePort, log *zap.Logger) *Listener {
-	l := &Listener{target: t, addr: addr, log: log, port: port, demand: make(chan struct{}, 1), attention: make(chan struct{})}
+	l := &Listener{target: t, addr: addr, log: log, port: port, attention: make(chan struct{})}
+	l.demand, l.kernelTurn = make(chan struct{}, 1), make(chan struct{}, 1)
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.deadline = deadline.New(&l.mu, l.updateAttention)
 	return l
@@ -47,6 +55,13 @@ func newListener(t target, addr *net.TCPAddr, port *enginePort, log *zap.Logger)
 // updateAttention is called, with the lock, after each change of what attention stands for.
 func (l *Listener) updateAttention() {
 	l.setAttention(l.ctx.Err() != nil || l.deadline.Passed() || l.waiting.Len() > 0)
+}
+
+// lookAgain is called, with the lock, after a change that feed and each Accept must see.
+func (l *Listener) lookAgain() {
+	l.setAttention(true)
+	l.updateAttention()
+	l.wakeFeeder()
 }
 
 func (l *Listener) setAttention(needed bool) {
@@ -71,6 +86,11 @@ func (l *Listener) Accept() (Conn, error) {
 			return Conn{}, l.opError("accept", err)
 		case next.tcp != nil:
 			return l.acceptedTCP(*next.tcp)
+		case next.shared:
+			if c, err := l.acceptShared(next); err != nil || c != (Conn{}) {
+				return c, err
+			}
+			continue
 		case next.port != nil:
 			c, err := next.port.AcceptUntil(next.attention)
 			if err == nil {
@@ -96,6 +116,7 @@ func (l *Listener) acceptedTCP(a Accepted) (Conn, error) {
 type turn struct {
 	tcp       *Accepted
 	port      *enginePort // may be nil
+	shared    bool        // wait for TCP too
 	attention <-chan struct{}
 }
 
@@ -115,7 +136,7 @@ func (l *Listener) nextTurn(triedEngine bool) (turn, error) {
 		return turn{tcp: &a}, nil
 	}
 	l.tcpIsNext = true
-	return turn{port: l.port, attention: l.attention}, nil
+	return turn{port: l.port, shared: l.shared, attention: l.attention}, nil
 }
 
 // SetDeadline sets the deadline of Accept.
@@ -160,6 +181,12 @@ func (l *Listener) Close() error {
 // closeTCP also waits for keepPort to release the port.
 func (l *Listener) closeTCP() error {
 	err := l.tcp.Close()
+	l.kernelTurn <- struct{}{} // whoever has it may add a worker
+	if l.inKernel != nil {
+		l.queue(<-l.inKernel)
+		l.inKernel = nil
+	}
+	<-l.kernelTurn
 	l.workers.Wait()
 	l.mu.Lock()
 	defer l.mu.Unlock()

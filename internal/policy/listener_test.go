@@ -49,8 +49,9 @@ func (f fakeTCP) Accept() Accepted {
 	}
 }
 
-func (f fakeTCP) AddrPort() netip.AddrPort { return simAddr }
-func (f fakeTCP) Close() error             { close(f.closed); return nil }
+func (f fakeTCP) AddrPort() netip.AddrPort    { return simAddr }
+func (f fakeTCP) SetDeadline(time.Time) error { return nil }
+func (f fakeTCP) Close() error                { close(f.closed); return nil }
 
 // listenOnBoth returns a listener on the simulator and a fakeTCP. It wants no proof.
 func listenOnBoth(t *testing.T, opts SocketOptions) (*Listener, fakeTCP) {
@@ -193,9 +194,9 @@ func TestListenersWithReusePortShareTheEnginesPort(t *testing.T) {
 	wantErr(t, dialStream(t), syscall.ECONNREFUSED)
 }
 
-func TestAConfinedSocketGetsNoRDMA(t *testing.T) {
+func TestASocketThatNeedsTCPGetsNoRDMA(t *testing.T) {
 	onSim(t)
-	if l, _ := listenBesideFake(t, "auto", SocketOptions{Confined: true}); l != nil {
+	if l, _ := listenBesideFake(t, "auto", SocketOptions{NeedsTCP: errors.ErrUnsupported}); l != nil {
 		t.Error("there is a listener on RDMA")
 	}
 	wantErr(t, dialStream(t), syscall.ECONNREFUSED)

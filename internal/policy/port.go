@@ -1,18 +1,22 @@
 package policy
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 
 	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
 )
 
-// An enginePort is a listener of the engine. Several of the program's listeners
-// share one if they have SO_REUSEPORT, which rdma_cm lacks. Servers use that option
-// to open their new listener before they close the old one.
+// An enginePort is a listener of the engine. Where no TCP port chooses between them, several of
+// the program's listeners use one if they have SO_REUSEPORT, which rdma_cm lacks. Servers set
+// that option to open their new listener before they close the old one.
 type enginePort struct {
 	*engine.Listener
 	key   portKey // in reusable.ports, or zero
@@ -30,12 +34,13 @@ var reusable = struct {
 	ports map[portKey]*enginePort
 }{ports: map[portKey]*enginePort{}}
 
-// holdPort opens a port, or with reuse joins one that is open. The caller must release it.
-func (lc *ListenConfig) holdPort(t target, addr netip.AddrPort, reuse bool) (p *enginePort, err error) {
-	if reuse {
-		p, err = lc.sharePort(t, addr)
+// holdPort opens a port, or joins one that is open. The caller must release it.
+func (lc ListenConfig) holdPort(t target, addr netip.AddrPort, opts SocketOptions) (p *enginePort, err error) {
+	lc.TOS = cmp.Or(opts.TOS, lc.TOS)
+	if opts.ReusePort && !lc.isGuarded(t) {
+		p, err = lc.reusePort(t, addr)
 	} else {
-		p, err = lc.openPort(t, addr)
+		p, err = lc.openPort(t, addr, opts.ReusePort || opts.Inherited)
 	}
 	if err != nil {
 		return nil, OpError("listen", t.network, nil, net.TCPAddrFromAddrPort(addr), err)
@@ -43,13 +48,17 @@ func (lc *ListenConfig) holdPort(t target, addr netip.AddrPort, reuse bool) (p *
 	return p, nil
 }
 
-func (lc *ListenConfig) sharePort(t target, addr netip.AddrPort) (*enginePort, error) {
+func (lc *ListenConfig) reusePort(t target, addr netip.AddrPort) (*enginePort, error) {
 	reusable.mu.Lock()
 	defer reusable.mu.Unlock()
 	p := reusable.ports[portKey{t.network, addr}]
 	if p == nil {
 		var err error
-		if p, err = lc.openPort(t, addr); err != nil {
+		p, err = lc.openPort(t, addr, false)
+		if errors.Is(err, syscall.EADDRINUSE) {
+			return nil, fmt.Errorf("%w: SO_REUSEPORT shares a port between processes only on auto", syscall.EADDRINUSE)
+		}
+		if err != nil {
 			return nil, err
 		}
 		p.key = portKey{t.network, netip.AddrPortFrom(addr.Addr(), p.Addr().Port())}
@@ -59,7 +68,7 @@ func (lc *ListenConfig) sharePort(t target, addr netip.AddrPort) (*enginePort, e
 	return p, nil
 }
 
-func (lc *ListenConfig) openPort(t target, addr netip.AddrPort) (*enginePort, error) {
+func (lc *ListenConfig) openPort(t target, addr netip.AddrPort, shared bool) (*enginePort, error) {
 	cfg, err := lc.engineConfig()
 	eng := t.engine()
 	if err == nil && t.family == familyVerbs {
@@ -69,7 +78,8 @@ func (lc *ListenConfig) openPort(t target, addr netip.AddrPort) (*enginePort, er
 		return nil, err
 	}
 	l, err := eng.Listen(addr, engine.ListenConfig{
-		Backlog: lc.Backlog, V6Only: t.version == "6", Guarded: lc.isGuarded(t), Persistent: t.besideTCP, Config: cfg,
+		Backlog: lc.Backlog, V6Only: t.version == "6", Guarded: lc.isGuarded(t), Shared: shared,
+		Persistent: t.besideTCP, Config: cfg,
 	})
 	if err != nil {
 		return nil, err

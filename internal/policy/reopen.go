@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,27 +16,31 @@ const (
 	lastReopenPause  = 4 * time.Second
 )
 
-// keepPort owns port until l is closed. If port is nil, it gets one through open.
-func (l *Listener) keepPort(port *enginePort, open func() (*enginePort, error)) {
+// keepPort owns l's port until ctx ends. It opens that if rdma has none.
+func (l *Listener) keepPort(ctx context.Context, rdma rdmaSide) {
+	port := rdma.port
 	if port == nil {
-		port = l.reopen(open)
+		port = l.reopen(ctx, rdma)
 	}
 	if port != nil {
-		<-l.ctx.Done()
+		<-ctx.Done()
 		l.setPort(nil)
 		_ = port.release() // the port is free either way
 	}
 }
 
-// reopen returns a new port of l's, or nil once l is closed.
-func (l *Listener) reopen(open func() (*enginePort, error)) *enginePort {
+// reopen returns a new port of l's, or nil once ctx has ended.
+func (l *Listener) reopen(ctx context.Context, rdma rdmaSide) *enginePort {
 	for pause := firstReopenPause; ; pause = min(2*pause, lastReopenPause) {
 		select {
 		case <-time.After(pause):
-		case <-l.ctx.Done():
+		case <-ctx.Done():
 			return nil
 		}
-		port, err := open()
+		l.mu.Lock()
+		rdma.opts.Inherited = l.shared
+		l.mu.Unlock()
+		port, err := rdma.open(rdma.opts)
 		if err == nil {
 			l.setPort(port)
 			l.log.Warn("listening on RDMA too from now on", zap.Stringer("local", l.addr))
@@ -47,15 +52,16 @@ func (l *Listener) reopen(open func() (*enginePort, error)) *enginePort {
 func (l *Listener) setPort(port *enginePort) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.port = port
-	l.setAttention(true) // which makes each Accept look again
-	l.updateAttention()
-	l.wakeFeeder()
+	if l.port = port; port != nil && l.shared {
+		port.Share()
+	}
+	l.lookAgain()
 }
 
-// HasRDMA reports whether l listens on more than TCP at the moment.
-func (l *Listener) HasRDMA() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.port != nil
+// UseTCPAlone ends the RDMA side for good, if l is on "auto".
+func (l *Listener) UseTCPAlone(reason error) {
+	if l.guarded {
+		l.log.Warn("listening on TCP alone", zap.Stringer("local", l.addr), zap.Error(reason))
+		l.stopRDMA()
+	}
 }

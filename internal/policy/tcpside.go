@@ -4,12 +4,15 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"time"
 )
 
-// SocketOptions says what a program's Control function has done to its TCP socket.
+// SocketOptions says what a program has done to its TCP socket.
 type SocketOptions struct {
-	ReusePort bool // SO_REUSEPORT
-	Confined  bool // SO_BINDTODEVICE or SO_MARK, which RDMA would not obey
+	ReusePort bool  // SO_REUSEPORT
+	Inherited bool  // the socket comes from a file, so others may have it too
+	TOS       uint8 // IP_TOS or IPV6_TCLASS, or zero
+	NeedsTCP  error // names an option that RDMA would not obey, or is nil
 }
 
 // A TCPSide opens the TCP listener that stands beside an RDMA one. It calls beforeBind
@@ -22,32 +25,36 @@ type TCPSide func(beforeBind func(SocketOptions) error) (TCPListener, error)
 type TCPListener interface {
 	Accept() Accepted
 	AddrPort() netip.AddrPort
+	SetDeadline(time.Time) error
 	Close() error
 }
 
 // listenAuto listens with a TCP socket of package net, and on RDMA too if it can.
 func (lc *ListenConfig) listenAuto(ctx context.Context, t target, addr netip.AddrPort) (Acceptor, error) {
 	l, tcp, err := lc.listenBeside(ctx, t, addr, func(beforeBind func(SocketOptions) error) (TCPListener, error) {
-		if err := beforeBind(SocketOptions{}); err != nil {
+		if err := beforeBind(SocketOptions{ReusePort: lc.ReusePort}); err != nil {
 			return nil, err
 		}
-		tcp, err := lc.netConfig().Listen(ctx, t.tcp(), t.hostport)
-		return netListener{tcp}, err
+		tcp, err := lc.listenTCP(ctx, t.tcp(), t.hostport)
+		if err != nil {
+			return nil, err
+		}
+		return netListener{tcp.(*net.TCPListener)}, nil
 	})
 	switch {
 	case err != nil:
 		return nil, err
 	case l == nil:
-		return SocketListener(tcp.(netListener)), nil
+		return SocketListener{tcp.(netListener).TCPListener}, nil
 	}
 	return l, nil
 }
 
 // A netListener is a [TCPListener] of package net.
-type netListener struct{ net.Listener }
+type netListener struct{ *net.TCPListener }
 
 func (l netListener) Accept() Accepted {
-	c, err := l.Listener.Accept()
+	c, err := l.TCPListener.Accept()
 	if err != nil {
 		return Accepted{Err: err}
 	}

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // maxQuestions is how many sockets are read at once.
@@ -81,7 +83,7 @@ func ask(ctx context.Context, name string, budget *budget) *Reply {
 
 // read is the part of ask that follows the dial. ctx has a deadline.
 func read(ctx context.Context, conn net.Conn, budget *budget) *Reply {
-	peer, err := credentials(conn.(*net.UnixConn))
+	peer, err := sockets.PeerCredentials(conn.(*net.UnixConn))
 	if err != nil {
 		return &Reply{Err: err}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 const (
@@ -43,7 +44,7 @@ func (s *Server) serve(l *net.UnixListener) {
 			time.Sleep(failurePause)
 			continue
 		}
-		peer, err := credentials(conn)
+		peer, err := sockets.PeerCredentials(conn)
 		if err != nil || !mayAsk(peer.Uid, uint32(os.Geteuid())) {
 			conn.Close()
 			time.Sleep(strangerPause)

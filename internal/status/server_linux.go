@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 const (
@@ -94,7 +95,7 @@ func (s *Server) close() {
 	if s.listener != nil {
 		// A forked child has a copy of the descriptor, and would never answer. After a
 		// shutdown the socket refuses connections, whoever else holds it.
-		_ = withDescriptor(s.listener, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RDWR) })
+		_ = sockets.Control(s.listener, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RDWR) })
 		_ = s.listener.Close() // nobody is there to tell of a failure
 	}
 	s.listener, s.retry = nil, 0

@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
+	"net/netip"
 	"syscall"
 	"time"
 
@@ -50,3 +51,14 @@ type PortRange struct{ First, Last uint16 }
 
 // Contains reports whether port is in r.
 func (r PortRange) Contains(port uint16) bool { return r.First <= port && port <= r.Last }
+
+// Ends identifies a TCP connection at the listener.
+type Ends struct{ Local, Remote netip.AddrPort }
+
+// EndsOf returns the same Ends however the addresses are written.
+func EndsOf(local, remote netip.AddrPort) Ends {
+	plain := func(a netip.AddrPort) netip.AddrPort {
+		return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+	}
+	return Ends{plain(local), plain(remote)}
+}

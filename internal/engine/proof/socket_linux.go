@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmanet/rdmanet/internal/os/sockaddr"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // connectGrace is how long a connect goes on once it is no longer wanted. The server may have
@@ -44,7 +45,7 @@ func Connect(ctx context.Context, local, remote netip.AddrPort, announce func(po
 	dialCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(connectGrace, cancel) })()
-	conn, err := d.DialContext(dialCtx, "tcp", remote.String())
+	conn, err := d.DialContext(sockets.PlainTCP(dialCtx), "tcp", remote.String())
 	if op := (*net.OpError)(nil); errors.As(err, &op) {
 		return nil, op.Err // the caller's error names the addresses
 	}

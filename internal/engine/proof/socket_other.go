@@ -30,3 +30,23 @@ func EphemeralPorts() PortRange { return PortRange{} }
 
 // Reserve fails.
 func Reserve(netip.AddrPort) (release func(), err error) { return nil, errors.ErrUnsupported }
+
+// PublishClaim fails.
+func PublishClaim(context.Context, Ends, func(), func(port uint16)) error {
+	return errors.ErrUnsupported
+}
+
+// A Claimant does not exist here.
+type Claimant struct{}
+
+// FindClaim finds none.
+func FindClaim(Ends) *Claimant { return nil }
+
+// Redirect does nothing.
+func (*Claimant) Redirect(context.Context, uint16) {}
+
+// MarkPort does nothing.
+func MarkPort(netip.AddrPort) (unmark func()) { return func() {} }
+
+// AwaitPort finds no mark.
+func AwaitPort(context.Context, netip.AddrPort) bool { return false }

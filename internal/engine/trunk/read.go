@@ -40,6 +40,9 @@ func (s *Stream) HasBytes() bool { return s.first != nil }
 // Unread returns how many bytes have arrived and have been neither read nor dropped.
 func (s *Stream) Unread() int { return int(s.received - s.consumed) }
 
+// Received returns how many bytes have arrived in all.
+func (s *Stream) Received() uint64 { return s.received }
+
 // AtEOF reports whether no more bytes will come, and none is missing.
 func (s *Stream) AtEOF() bool { return s.complete || s.readClosed }
 
@@ -79,6 +82,27 @@ func (s *Stream) Read(p []byte) (n int) {
 func (s *Stream) countRead(n int) {
 	s.stats.BytesRead += uint64(n)
 	s.consume(uint64(n))
+}
+
+// Peek copies the first unread bytes to p, and leaves them unread.
+func (s *Stream) Peek(p []byte) (n int) {
+	for piece := s.first; piece != nil && n < len(p); piece = piece.next {
+		n += copy(p[n:], piece.bytes)
+	}
+	return n
+}
+
+// Skip counts the first n unread bytes as read, or as many as there still are.
+func (s *Stream) Skip(n int) {
+	for n > 0 && s.first != nil {
+		piece := s.first
+		skipped := min(n, len(piece.bytes))
+		n -= skipped
+		s.countRead(skipped)
+		if piece.bytes = piece.bytes[skipped:]; len(piece.bytes) == 0 {
+			s.trunk.free(s.pop())
+		}
+	}
 }
 
 // Take hands over the oldest unread bytes for a long copy, during which the trunk may be

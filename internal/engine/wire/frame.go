@@ -33,7 +33,10 @@ const (
 	Announce                  // the dialer is about to connect over TCP, as a proof; the body is an Announcement
 	Expecting                 // the listener is ready for that connection
 	Holding                   // it has accepted the connection, and keeps it from its program
-	Proved                    // it has found the secret there; the body is that secret
+	Proved                    // it has found the secret there; the body has that secret
+	Taken                     // its program has accepted the stream that was proved
+	Elsewhere                 // another process holds the connection; the body has that one's RDMA port
+	Shared                    // other processes may have the TCP port too, so each dial needs its own proof
 	Resume                    // the trunk goes on on this link; the body is a Resumption
 	Address                   // the listener can be redialled at another IP address, which is the body
 	Rekey                     // an export has been registered for a new link; the body is its Grant
@@ -55,7 +58,8 @@ const (
 var bodySizes = [Rekeyed + 1]int{
 	Accept: PortSize, Window: WindowSize, Shutdown: CountSize, Close: CountSize, Reset: CountSize,
 	Export: GrantSize, Revoke: TokenSize, Release: TokenSize, Noted: TokenSize, Limit: CountSize,
-	Announce: PortSize + HashSize, Proved: SecretSize,
+	Announce: NumberSize + PortSize + HashSize, Expecting: NumberSize, Holding: NumberSize,
+	Proved: NumberSize + SecretSize, Taken: NumberSize, Elsewhere: NumberSize + PortSize,
 	Resume: ResumeSize, Address: IPSize, Rekey: GrantSize, Rekeyed: NumberSize,
 }
 

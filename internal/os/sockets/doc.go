@@ -1,2 +1,2 @@
-// Package sockets writes to sockets in a way that package net does not offer.
+// Package sockets does to sockets what package net does not offer.
 package sockets

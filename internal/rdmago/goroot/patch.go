@@ -39,7 +39,7 @@ const (
 // other function that uses a socket might send bytes past the hooks, so a release
 // that has one is refused.
 var harmless = strings.Fields(`
-	netFD.init netFD.connect netFD.accept netFD.listenStream netFD.listenDatagram rawConn.Control
+	netFD.init netFD.connect netFD.accept netFD.listenStream netFD.listenDatagram
 	netFD.readFrom netFD.readFromInet4 netFD.readFromInet6 netFD.readMsg netFD.readMsgInet4 netFD.readMsgInet6
 	netFD.writeTo netFD.writeToInet4 netFD.writeToInet6 netFD.writeMsg netFD.writeMsgInet4 netFD.writeMsgInet6
 	setNoDelay setWriteBuffer setKeepAlive setKeepAliveIdle setKeepAliveInterval setKeepAliveCount

@@ -1,3 +1,5 @@
+//go:build linux
+
 package nethook
 
 import (
@@ -5,6 +7,8 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/policy"
 )
@@ -16,12 +20,22 @@ type Conn struct {
 	closing atomic.Bool   // set by the first Close
 	closed  chan struct{} // closed when that has returned
 
-	rawReadFailed atomic.Bool // and the program has not read since
-	onDrop        func()      // called by Close if that is so; nil if c was accepted
+	origin          origin
+	raw             rawState
+	hasOwnKeepAlive atomic.Bool // the program has set it on the socket
 }
 
-func newConn(s policy.Stream, onDrop func()) *Conn {
-	c := &Conn{Stream: s, closed: make(chan struct{}), onDrop: onDrop}
+// An origin is the listener or the dialled address that a connection has come from.
+type origin interface {
+	logger() *zap.Logger
+
+	// useTCPFromNowOn is called when a connection has turned out to need TCP. It matters only on "auto".
+	useTCPFromNowOn(reason error)
+}
+
+func newConn(s policy.Stream, from origin, options *Change) *Conn {
+	c := &Conn{Stream: s, closed: make(chan struct{}), origin: from}
+	options.applyTo(c)
 	open.add(c)
 	return c
 }
@@ -43,17 +57,23 @@ func (c *Conn) SetKeepAliveConfig(enable bool, idle, interval time.Duration, cou
 	return c.Stream.SetKeepAliveConfig(net.KeepAliveConfig{Enable: enable, Idle: idle, Interval: interval, Count: count})
 }
 
+// SetKeepAliveIdle takes the KeepAlive of a net.Dialer or net.ListenConfig, which is not zero. A
+// negative one leaves the socket as it is, and so turns off only the library's default.
+func (c *Conn) SetKeepAliveIdle(idle time.Duration) {
+	if idle > 0 || !c.hasOwnKeepAlive.Load() {
+		_ = c.SetKeepAliveConfig(idle > 0, idle, -1, -1) // as package net does, this ignores an error
+	}
+}
+
 // Close closes the stream, and waits as rdmanet.Conn's Close does.
 func (c *Conn) Close() error {
 	if c.closing.Swap(true) {
 		return net.ErrClosed
 	}
 	err := c.Stream.Close()
+	c.raw.close()
 	open.remove(c)
 	close(c.closed)
-	if c.onDrop != nil && c.rawReadFailed.Load() {
-		c.onDrop()
-	}
 	return err
 }
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 package nethook
 
 import (
@@ -29,7 +31,7 @@ func (h *Hooks) logTCPDial(remote netip.AddrPort, reason string) {
 // A Dial describes one attempt of package net to reach one address.
 type Dial struct {
 	Local, Remote netip.AddrPort // Local may lack its address, its port or both
-	Options       SocketOptions
+	Options       *Change
 
 	// TCP connects the program's socket, for "auto". It is called at most once.
 	TCP func(context.Context) error
@@ -39,40 +41,53 @@ type Dial struct {
 	Adopt func(ctx context.Context, socket int) error
 }
 
-// SocketOptions says what a Control function has done to the program's socket.
-type SocketOptions = policy.SocketOptions
-
 // Dial connects. It returns no connection and no error if d.TCP or d.Adopt has done that.
 func (h *Hooks) Dial(ctx context.Context, d Dial) (*Conn, error) {
-	var dialer policy.Dialer
+	dialer := policy.Dialer{Config: d.Options.config()}
 	if h.network == networkAuto {
-		if reason := h.needsTCP(d); reason != "" {
-			h.logTCPDial(d.Remote, reason)
+		if reason := h.needsTCP(d); reason != nil {
+			h.logTCPDial(d.Remote, reason.Error())
 			return nil, d.TCP(ctx)
 		}
 		dialer.DialTCP = d.connectSocket
+	} else if err := h.checkWithoutTCP(d.Options); err != nil {
+		return nil, err
 	}
 	if d.Local != (netip.AddrPort{}) {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(d.Local)
 	}
-	remote := d.Remote // d refers to the program's netFD, which the connection must not keep from its finalizer
-	conn, err := dialer.Dial(ctx, h.network, remote.String())
+	conn, err := dialer.Dial(ctx, h.network, d.Remote.String())
 	if conn.IsStream() {
-		return newConn(conn.Stream, func() { h.noteDrop(remote) }), nil
+		return newConn(conn.Stream, dialled{h, d.Remote}, d.Options), nil
 	}
 	return nil, cause(err)
 }
 
 // needsTCP returns the reason why "auto" must not try RDMA for d, if there is one.
-func (h *Hooks) needsTCP(d Dial) string {
-	switch {
-	case d.Options.Confined:
-		return "the socket is bound to a device or has a mark"
-	case h.drops.tooMany(d.Remote):
-		return "the program needs raw reads at this address"
+func (h *Hooks) needsTCP(d Dial) error {
+	if reason, ok := h.tcpOnly.Load(d.Remote); ok {
+		return reason.(error)
 	}
-	return ""
+	return d.Options.unobeyed(tuning | limit | admission | handshake | cipher)
 }
+
+// checkWithoutTCP fails for a socket that needs TCP, on a network that does not fall back to that.
+func (h *Hooks) checkWithoutTCP(options *Change) error {
+	if err := options.unobeyed(tuning); err != nil {
+		h.logger.Warn("a socket option has no effect", zap.Error(err))
+	}
+	return options.unobeyed(limit | admission | handshake | cipher)
+}
+
+// A dialled is the origin of the connections to one address.
+type dialled struct {
+	hooks  *Hooks
+	remote netip.AddrPort
+}
+
+func (d dialled) logger() *zap.Logger { return d.hooks.logger }
+
+func (d dialled) useTCPFromNowOn(reason error) { d.hooks.tcpOnly.Store(d.remote, reason) }
 
 // connectSocket is the TCP dial of "auto". It returns no Socket, since the program has that already.
 func (d Dial) connectSocket(ctx context.Context, spare *net.TCPConn) (_ policy.Socket, err error) {

@@ -1,28 +1,63 @@
+//go:build linux
+
 package nethook
 
 import (
+	"sync/atomic"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/rdmanet/rdmanet/internal/policy"
 )
 
 // A Listener stands behind a *net.TCPListener. Its owner must close it.
-type Listener struct{ inner *policy.Listener }
+type Listener struct {
+	inner   *policy.Listener
+	hooks   *Hooks
+	options atomic.Pointer[Change] // that its connections inherit
+}
+
+func (h *Hooks) newListener(inner *policy.Listener, options *Change) *Listener {
+	l := &Listener{inner: inner, hooks: h}
+	l.options.Store(options)
+	return l
+}
 
 // Port returns the port that l listens on.
 func (l *Listener) Port() int { return l.inner.Port() }
-
-// HasRDMA reports whether l listens on more than TCP at the moment.
-func (l *Listener) HasRDMA() bool { return l.inner.HasRDMA() }
 
 // Accept returns a connection of the library, or else one of the TCP listener.
 func (l *Listener) Accept() (*Conn, policy.Socket, error) {
 	c, err := l.inner.Accept()
 	if c.IsStream() {
-		return newConn(c.Stream, nil), nil, nil
+		return newConn(c.Stream, l, l.options.Load()), nil, nil
 	}
 	return nil, c.Socket, cause(err)
 }
+
+// Share is called before the program gets the descriptor of l's socket, which it may pass on.
+// It reports whether that socket would bring whoever has it their share of l's clients.
+func (l *Listener) Share() bool { return l.inner.Share() }
+
+// Control calls f with l's socket, once Share has succeeded.
+func (l *Listener) Control(socket int, f func(fd uintptr)) {
+	change, _ := Watch(socket, func() error {
+		f(uintptr(socket))
+		return nil
+	})
+	if err := change.unobeyed(besideTCP); err != nil {
+		l.useTCPFromNowOn(err)
+	}
+	if earlier := l.options.Load(); earlier != nil {
+		change.before = earlier.before
+	}
+	l.options.Store(change)
+}
+
+func (l *Listener) logger() *zap.Logger { return l.hooks.logger }
+
+func (l *Listener) useTCPFromNowOn(reason error) { l.inner.UseTCPAlone(reason) }
 
 // SetDeadline sets the deadline of Accept.
 func (l *Listener) SetDeadline(t time.Time) error { return cause(l.inner.SetDeadline(t)) }

@@ -9,12 +9,13 @@ package nethook
 
 import (
 	"cmp"
-	"fmt"
+	"context"
 	"net"
 	"sync"
 
 	"go.uber.org/zap"
 
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 	"github.com/rdmanet/rdmanet/internal/settings"
 )
 
@@ -32,7 +33,8 @@ type Hooks struct {
 	network string
 	only    settings.Selection
 	logger  *zap.Logger
-	drops   dropCounts
+
+	tcpOnly sync.Map // holds, under each netip.AddrPort whose connections have turned out to need TCP, the reason
 }
 
 var fromEnv = sync.OnceValues(func() (*Hooks, error) {
@@ -46,14 +48,16 @@ var fromEnv = sync.OnceValues(func() (*Hooks, error) {
 // FromEnv returns the hooks for this process's RDMANET, or what is wrong with that.
 func FromEnv() (*Hooks, error) { return fromEnv() }
 
+// PlainTCP returns a context whose dials and listeners bypass the hooks. A copy of rdmanet that the
+// program imports uses such contexts too, since it has chosen its network already.
+func PlainTCP(ctx context.Context) context.Context { return sockets.PlainTCP(ctx) }
+
+// IsPlainTCP reports whether ctx is one.
+func IsPlainTCP(ctx context.Context) bool { return ctx.Value(sockets.PlainTCPKey) != nil }
+
 // LogBubble records that a dial or a listen uses TCP because of testing/synctest.
 func (h *Hooks) LogBubble(op string) {
 	h.logger.Info("using TCP inside a synctest bubble", zap.String("op", op))
-}
-
-// LogFileListener records that the program has made a TCP listener from a file.
-func (h *Hooks) LogFileListener(local fmt.Stringer) {
-	h.logger.Info("listening on TCP, since the socket comes from a file", zap.Stringer("local", local))
 }
 
 // cause strips the library's *net.OpError, since the program's package net adds its own.

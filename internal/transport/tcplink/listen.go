@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -63,7 +64,7 @@ func Listen(lc net.ListenConfig, addr netip.AddrPort, opts fabric.Options, patie
 		network = "tcp6"
 	}
 	lc.SetMultipathTCP(false) // its sockets lack TCP_MAXSEG and MSG_EOR
-	tcp, err := lc.Listen(context.Background(), network, addr.String())
+	tcp, err := lc.Listen(sockets.PlainTCP(context.Background()), network, addr.String())
 	if err != nil {
 		return nil, Bare(err)
 	}

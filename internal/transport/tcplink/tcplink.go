@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/deadline"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 	"github.com/rdmanet/rdmanet/internal/os/winsock"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
@@ -22,7 +23,7 @@ func Dial(ctx context.Context, d net.Dialer, local, remote netip.AddrPort) (*net
 	if local.Addr().IsValid() || local.Port() != 0 {
 		d.LocalAddr = net.TCPAddrFromAddrPort(local)
 	}
-	conn, err := d.DialContext(ctx, "tcp", remote.String())
+	conn, err := d.DialContext(sockets.PlainTCP(ctx), "tcp", remote.String())
 	switch {
 	case err == nil:
 		return conn.(*net.TCPConn), nil

@@ -173,16 +173,16 @@ func TestDroppedListenerIsClosed(t *testing.T) {
 
 // A server that reloads opens its new listener before it closes the old one.
 func TestReusePort(t *testing.T) {
-	const soReusePort = 15
-	lc := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { check(syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, soReusePort, 1)) })
-	}}
-	old := must(lc.Listen(t.Context(), "tcp", "127.0.0.1:0"))
-	l := must(lc.Listen(t.Context(), "tcp", old.Addr().String()))
+	old := must(reusePort.Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	l := must(reusePort.Listen(t.Context(), "tcp", old.Addr().String()))
 	defer l.Close()
 	check(old.Close())
-	client, server := connect(t, l, net.Dial)
-	wantCarrier(t, want, client, server)
+	go serve(l, "A")
+	if want == "rdma" {
+		wantServers(t, l.Addr().String(), "A")
+	} else if name, _, err := ask(l.Addr().String()); must(name, err) != "A" {
+		t.Errorf("the answer is %q", name)
+	}
 }
 
 func TestSynctestStaysOnTCP(t *testing.T) {
@@ -199,9 +199,9 @@ func TestSynctestStaysOnTCP(t *testing.T) {
 func TestNameResolutionStaysOnTCP(t *testing.T) {
 	l := listen(t, "127.0.0.1:0")
 	carriers := make(chan string, 100)
-	resolver := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		// Without the context, and to this test's listener whatever the system's servers are.
-		c, err := net.Dial("tcp", l.Addr().String())
+	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		// It dials this test's listener whatever the system's servers are.
+		c, err := new(net.Dialer).DialContext(ctx, "tcp", l.Addr().String())
 		if errors.Is(err, syscall.ECONNREFUSED) { // the listener is on RDMA alone
 			carriers <- "tcp"
 		} else {

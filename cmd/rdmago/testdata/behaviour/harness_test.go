@@ -5,6 +5,7 @@ package behaviour
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -36,15 +37,23 @@ func control(c syscall.Conn, f func(fd int)) {
 
 // carrier says what carries c. Only the kernel's word counts for TCP.
 func carrier(c net.Conn) string {
-	var err error
-	control(c.(*net.TCPConn), func(fd int) { _, err = syscall.Getpeername(fd) })
-	if err == nil {
+	var peer syscall.Sockaddr
+	control(c.(*net.TCPConn), func(fd int) { peer = must(syscall.Getpeername(fd)) })
+	if file, err := c.(*net.TCPConn).File(); err == nil && portOf(peer) == c.RemoteAddr().(*net.TCPAddr).Port {
+		file.Close()
 		return "tcp"
 	}
 	network, _, _ := c.(interface {
 		RDMANetInfo() (string, string, int64)
 	}).RDMANetInfo()
 	return network
+}
+
+func portOf(address syscall.Sockaddr) int {
+	if v4, ok := address.(*syscall.SockaddrInet4); ok {
+		return v4.Port
+	}
+	return address.(*syscall.SockaddrInet6).Port
 }
 
 func wantCarrier(t *testing.T, want string, conns ...net.Conn) {
@@ -71,11 +80,8 @@ func kernelSocket() (int, *os.File) {
 
 // kernelListener returns a listener that has TCP alone, whatever RDMANET says.
 func kernelListener(t *testing.T) net.Listener {
-	socket, file := kernelSocket()
-	defer file.Close()
-	check(syscall.Bind(socket, &syscall.SockaddrInet4{Addr: loopback}))
-	check(syscall.Listen(socket, 1))
-	l := must(net.FileListener(file))
+	plain := context.WithValue(context.Background(), "rdmanet: plain TCP", true) // as a copy of rdmanet in the program does
+	l := must(new(net.ListenConfig).Listen(plain, "tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { l.Close() })
 	return l
 }

@@ -89,7 +89,7 @@ func TestCaseDeferredAccept(t *testing.T) {
 	})}
 	l := must(config.Listen(t.Context(), "tcp4", "127.0.0.1:0"))
 	defer l.Close()
-	d := net.Dialer{Control: setsockopt(func(fd int) error { return syscall.SetsockoptInt(fd, syscall.IPPROTO_IP, syscall.IP_TTL, 7) })}
+	d := net.Dialer{Control: setsockopt(func(fd int) error { return syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, tcpUserTimeout, 70000) })}
 	client, server := connect(t, l, func(network, address string) (net.Conn, error) {
 		c := must(d.Dial(network, address))
 		go sendPayload(c.(*net.TCPConn))
@@ -98,34 +98,12 @@ func TestCaseDeferredAccept(t *testing.T) {
 	wantCarrier(t, "tcp", client, server)
 	wantPayload(t, server)
 	control(client, func(fd int) {
-		if ttl := must(syscall.GetsockoptInt(fd, syscall.IPPROTO_IP, syscall.IP_TTL)); ttl != 7 {
-			t.Errorf("the socket has lost its option, and has the TTL %d", ttl)
+		if timeout := must(syscall.GetsockoptInt(fd, syscall.IPPROTO_TCP, tcpUserTimeout)); timeout != 70000 {
+			t.Errorf("the socket has lost its option, and has the timeout %d", timeout)
 		}
 	})
 	if got, want := server.RemoteAddr().String(), client.LocalAddr().String(); got != want {
 		t.Errorf("the server's client is %s, want %s", got, want)
-	}
-}
-
-// A pool that checks its idle connections with a raw read drops three, and then has TCP if
-// auto allows that. A program that goes on with plain reads keeps RDMA.
-func TestCasePool(t *testing.T) {
-	pool, other := listen(t, "127.0.0.1:0"), listen(t, "127.0.0.1:0")
-	for i := range 5 {
-		c, _ := connect(t, pool, net.Dial)
-		if i >= 3 && !strings.Contains(os.Getenv("RDMANET"), "network=") {
-			wantCarrier(t, "tcp", c)
-			check(rawRead(c))
-		} else {
-			wantOpError(t, rawRead(c), "raw-read", errors.ErrUnsupported)
-		}
-		check(c.Close())
-
-		c, server := connect(t, other, net.Dial)
-		wantOpError(t, rawRead(c), "raw-read", errors.ErrUnsupported)
-		must(server.Write([]byte("x")))
-		must(c.Read(make([]byte, 1)))
-		check(c.Close())
 	}
 }
 

@@ -3,49 +3,18 @@ package net
 import (
 	"context"
 	"internal/nettrace"
-	"internal/stringslite"
 	"internal/synctest"
 	"net/netip"
-	"runtime"
 	"syscall"
 
 	"github.com/rdmanet/rdmanet/internal/rdmago/nethook"
 )
 
-// plainTCPKey marks the context of a dial that bypasses the hooks.
-type plainTCPKey struct{}
-
-// DialContext notes who calls it, because the attempts may run in other goroutines.
+// dial keeps name resolution on TCP, also through a Resolver.Dial that passes on its context.
 //
 //rdmago:replace
-func (d *Dialer) DialContext(ctx context.Context, network, address string) (Conn, error) {
-	if ctx != nil && stringslite.HasPrefix(network, "tcp") && callerNeedsTCP() {
-		ctx = context.WithValue(ctx, plainTCPKey{}, true)
-	}
-	return d.kernelDialContext(ctx, network, address)
-}
-
-// callerNeedsTCP reports whether package net is working for name resolution, or for a
-// copy of rdmanet that the program has imported. That copy has chosen its network
-// already, and its "soft" and "auto" need real sockets. It may be of any version, so
-// only the stack can tell.
-func callerNeedsTCP() bool {
-	const library = "github.com/rdmanet/rdmanet/"
-	var stack [32]uintptr
-	frames := runtime.CallersFrames(stack[:runtime.Callers(2, stack[:])])
-	for inNet, more := true, true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		switch name := frame.Function; {
-		case name == "net.(*Resolver).dial": // perhaps through the program's own Resolver.Dial
-			return true
-		case inNet && (stringslite.HasPrefix(name, library+"rdmanet.") || stringslite.HasPrefix(name, library+"internal/")):
-			return true
-		case !stringslite.HasPrefix(name, "net."):
-			inNet = false
-		}
-	}
-	return false
+func (r *Resolver) dial(ctx context.Context, network, server string) (Conn, error) {
+	return r.kernelDial(nethook.PlainTCP(ctx), network, server)
 }
 
 // dial connects the new socket fd, or leaves it unconnected and gives fd an RDMA connection.
@@ -53,7 +22,7 @@ func callerNeedsTCP() bool {
 //rdmago:replace
 func (fd *netFD) dial(ctx context.Context, laddr, raddr sockaddr, control func(context.Context, string, string, syscall.RawConn) error) error {
 	remote, isTCP := raddr.(*TCPAddr)
-	if !isTCP || remote == nil || ctx.Value(plainTCPKey{}) != nil || callerNeedsTCP() {
+	if !isTCP || remote == nil || nethook.IsPlainTCP(ctx) {
 		return fd.kernelDial(ctx, laddr, raddr, control)
 	}
 	hooks, err := nethook.FromEnv()
@@ -71,10 +40,10 @@ func (fd *netFD) dial(ctx context.Context, laddr, raddr sockaddr, control func(c
 		d.Local = addrPortIn(fd.family, local)
 	}
 	if control != nil {
-		if err := control(ctx, fd.ctrlNetwork(), raddr.String(), newRawConn(fd)); err != nil {
+		d.Options, err = nethook.Watch(fd.pfd.Sysfd, func() error { return control(ctx, fd.ctrlNetwork(), raddr.String(), newRawConn(fd)) })
+		if err != nil {
 			return err
 		}
-		d.Options = nethook.OptionsOf(fd.pfd.Sysfd)
 	}
 	d.TCP = func(ctx context.Context) error {
 		err := fd.kernelDial(ctx, laddr, raddr, nil)

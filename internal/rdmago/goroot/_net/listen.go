@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/rdmanet/rdmanet/internal/policy"
 	"github.com/rdmanet/rdmanet/internal/rdmago/nethook"
@@ -15,7 +16,7 @@ import (
 //rdmago:replace
 func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto int) (*TCPListener, error) {
 	family, v6Only := favoriteAddrFamily(sl.network, laddr, nil, "listen")
-	if callerNeedsTCP() || !validTCPAddr(laddr, family) {
+	if nethook.IsPlainTCP(ctx) || !validTCPAddr(laddr, family) {
 		return sl.kernelListenTCPProto(ctx, laddr, proto)
 	}
 	hooks, err := nethook.FromEnv()
@@ -37,16 +38,15 @@ func (sl *sysListener) listenTCPProto(ctx context.Context, laddr *TCPAddr, proto
 }
 
 // tcpSide opens the program's own socket, and reports the options that its Control has set.
-func (sl *sysListener) tcpSide(ctx context.Context, laddr *TCPAddr, proto int) policy.TCPSide {
-	return func(beforeBind func(policy.SocketOptions) error) (policy.TCPListener, error) {
+func (sl *sysListener) tcpSide(ctx context.Context, laddr *TCPAddr, proto int) nethook.TCPSide {
+	return func(beforeBind func(*nethook.Change) error) (policy.TCPListener, error) {
 		hooked := *sl
 		hooked.Control = func(network, address string, c syscall.RawConn) error {
-			if sl.Control != nil {
-				if err := sl.Control(network, address, c); err != nil {
-					return err
-				}
+			options, err := sl.control(network, address, c.(*rawConn).fd)
+			if err != nil {
+				return err
 			}
-			return beforeBind(nethook.OptionsOf(c.(*rawConn).fd.pfd.Sysfd))
+			return beforeBind(options)
 		}
 		tcp, err := hooked.kernelListenTCPProto(ctx, laddr, proto)
 		if err != nil {
@@ -55,6 +55,14 @@ func (sl *sysListener) tcpSide(ctx context.Context, laddr *TCPAddr, proto int) p
 		tcp.lc = sl.ListenConfig
 		return kernelListener{tcp}, nil
 	}
+}
+
+// control runs the program's Control function, if it has one.
+func (sl *sysListener) control(network, address string, fd *netFD) (*nethook.Change, error) {
+	if sl.Control == nil {
+		return nil, nil
+	}
+	return nethook.Watch(fd.pfd.Sysfd, func() error { return sl.Control(network, address, newRawConn(fd)) })
 }
 
 // joinListeners returns the program's listener for l, which owns tcp. If l is nil, that is tcp itself.
@@ -77,13 +85,10 @@ func (sl *sysListener) listenRDMAAlone(hooks *nethook.Hooks, request nethook.Lis
 	if err != nil {
 		return nil, err
 	}
-	var options policy.SocketOptions
-	if sl.Control != nil {
-		if err := sl.Control(fd.ctrlNetwork(), laddr.String(), newRawConn(fd)); err != nil {
-			fd.Close()
-			return nil, err
-		}
-		options = nethook.OptionsOf(fd.pfd.Sysfd)
+	options, err := sl.control(fd.ctrlNetwork(), laddr.String(), fd)
+	if err != nil {
+		fd.Close()
+		return nil, err
 	}
 	l, err := hooks.ListenAlone(request, options)
 	if err != nil {
@@ -124,17 +129,28 @@ func (ln *TCPListener) accept() (*TCPConn, error) {
 	return newTCPConn(fd, ln.lc.KeepAlive, ln.lc.KeepAliveConfig, nil, nil), nil
 }
 
-// FileListener only adds a line to the log, for a server that systemd has given its socket.
+// fileListener adds RDMA to a socket that systemd or a predecessor has given the program.
 //
 //rdmago:replace
-func FileListener(f *os.File) (Listener, error) {
+func fileListener(f *os.File) (Listener, error) {
 	l, err := kernelFileListener(f)
-	if tcp, ok := l.(*TCPListener); ok {
-		if hooks, err := nethook.FromEnv(); err == nil {
-			hooks.LogFileListener(tcp.Addr())
-		}
+	tcp, isTCP := l.(*TCPListener)
+	if !isTCP {
+		return l, err
 	}
-	return l, err
+	var rdma *nethook.Listener
+	hooks, err := nethook.FromEnv()
+	if err == nil && !inBubble(hooks, "listen") {
+		rdma, err = hooks.Inherit(kernelListener{tcp}, tcp.fd.pfd.Sysfd, tcp.fd.family)
+	}
+	if err != nil {
+		tcp.close()
+		return nil, err
+	}
+	if tcp, err = joinListeners(rdma, tcp); err != nil {
+		return nil, err
+	}
+	return tcp, nil
 }
 
 // A kernelListener is a [policy.TCPListener].
@@ -150,7 +166,11 @@ func (l kernelListener) Accept() policy.Accepted {
 	return policy.Accepted{Conn: c, Local: local.AddrPort(), Remote: remote.AddrPort()}
 }
 
-func (l kernelListener) AddrPort() netip.AddrPort { return l.tcp.fd.laddr.(*TCPAddr).AddrPort() }
+func (l kernelListener) AddrPort() netip.AddrPort {
+	return addrPortIn(l.tcp.fd.family, l.tcp.fd.laddr.(*TCPAddr))
+}
+
+func (l kernelListener) SetDeadline(t time.Time) error { return l.tcp.SetDeadline(t) }
 
 func (l kernelListener) Close() error { return l.tcp.close() }
 

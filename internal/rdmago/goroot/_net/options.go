@@ -68,7 +68,7 @@ func newTCPConn(fd *netFD, idle time.Duration, config KeepAliveConfig, testPreHo
 	case config.Enable:
 		_ = rdma.SetKeepAliveConfig(true, config.Idle, config.Interval, config.Count)
 	case idle != 0:
-		_ = rdma.SetKeepAliveConfig(idle > 0, idle, -1, -1)
+		rdma.SetKeepAliveIdle(idle)
 	}
 	return c
 }

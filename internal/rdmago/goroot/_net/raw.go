@@ -3,10 +3,7 @@ package net
 import (
 	"errors"
 	"internal/poll"
-	"internal/stringslite"
 	"os"
-	"runtime"
-	"syscall"
 )
 
 // errNoDescriptor is the error of whatever needs the descriptor that carries the bytes.
@@ -30,38 +27,45 @@ func (fd *netFD) noDescriptor() error {
 
 //rdmago:replace
 func (fd *netFD) dup() (*os.File, error) {
-	if fd.rdma != nil || fd.rdmaListener != nil && fd.rdmaListener.HasRDMA() {
+	if fd.rdma != nil || fd.rdmaListener != nil && !fd.rdmaListener.Share() {
 		return nil, fd.noDescriptor()
 	}
 	return fd.kernelDup()
 }
 
-// SyscallConn succeeds over RDMA, since most callers only set socket options, and fail
-// if they cannot. gRPC's transport would read through the result instead. It uses
-// plain reads if it gets an error here, but not if it gets one later.
+// Control must take it that f duplicates a listener's descriptor for a successor. Where that
+// would be a dead socket, it fails while the program still has its listener.
 //
 //rdmago:replace
-func (c *TCPConn) SyscallConn() (syscall.RawConn, error) {
-	if c.ok() && c.fd.rdma != nil && calledFrom("google.golang.org/grpc/internal/transport") {
-		return nil, c.fd.opError("raw-read", errNoDescriptor)
+func (c *rawConn) Control(f func(uintptr)) (err error) {
+	if !c.ok() || !c.fd.usesRDMA() {
+		return c.kernelControl(f)
 	}
-	return c.kernelSyscallConn()
-}
-
-// calledFrom reports whether the name of the function that called its caller has the prefix.
-func calledFrom(prefix string) bool {
-	var stack [1]uintptr
-	frame, _ := runtime.CallersFrames(stack[:runtime.Callers(3, stack[:])]).Next()
-	return stringslite.HasPrefix(frame.Function, prefix)
+	closedErr := c.kernelControl(func(socket uintptr) {
+		switch fd := c.fd; {
+		case fd.rdma != nil:
+			err = fd.finish("control", fd.rdma.Control(int(socket), fd.family, f))
+		case fd.rdmaListener.Share():
+			fd.rdmaListener.Control(int(socket), f)
+		default:
+			err = errNoDescriptor
+		}
+	})
+	if err != nil {
+		return &OpError{Op: "raw-control", Net: c.fd.net, Addr: c.fd.laddr, Err: err}
+	}
+	return closedErr
 }
 
 //rdmago:replace
 func (c *rawConn) Read(f func(uintptr) bool) error {
-	if c.ok() && c.fd.rdma != nil {
-		c.fd.rdma.NoteRawRead()
-		return c.fd.opError("raw-read", c.fd.noDescriptor())
+	if !c.ok() || c.fd.rdma == nil {
+		return c.kernelRead(f)
 	}
-	return c.kernelRead(f)
+	if err := c.fd.finish("read", c.fd.rdma.RawRead(f)); err != nil {
+		return c.fd.opError("raw-read", err)
+	}
+	return nil
 }
 
 //rdmago:replace
