@@ -7,13 +7,12 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/rdmanet/rdmanet/internal/os/winsock"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 	"github.com/rdmanet/rdmanet/internal/settings"
 	"github.com/rdmanet/rdmanet/rdmanet"
 )
@@ -91,7 +90,7 @@ func listen(ctx context.Context, o *options) (_ *listener, err error) {
 func (l *listener) accept(ctx context.Context) (*peer, error) {
 	for {
 		c, err := l.Accept()
-		if isShortage(err) {
+		if sockets.IsShortage(err) {
 			log.Print(err) // relays that end will free descriptors and memory
 			time.Sleep(250 * time.Millisecond)
 			continue
@@ -107,10 +106,6 @@ func (l *listener) accept(ctx context.Context) (*peer, error) {
 		log.Printf("refused %v, which --allow does not admit", p)
 		p.reset()
 	}
-}
-
-func isShortage(err error) bool {
-	return winsock.Is(err, syscall.EMFILE) || winsock.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 }
 
 func admits(allow []netip.Prefix, addr netip.Addr) bool {

@@ -49,6 +49,7 @@ func testPackageNet(t *testing.T, flags ...string) {
 			{"", "", "DeferredAccept", ""},
 			{"", "", "Fallback", ""},
 			{"", "", "Handover", ""},
+			{"", "", "CloseOfAListenerInBlockingMode", ""},
 			{"", "", "SocketActivation", ""},
 			{"network=rdma", "", "SocketActivation", ""},
 			{"", "", "Workers", port},

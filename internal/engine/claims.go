@@ -27,6 +27,9 @@ func (t *claimTable) add(c *claim) (wasAwaited bool) {
 	if len(t.byEnds) == 0 {
 		close(t.pending)
 	}
+	if replaced := t.byEnds[c.ends]; replaced != nil {
+		replaced.expiry.Stop()
+	}
 	t.byEnds[c.ends] = c
 	c.expiry = time.AfterFunc(proofLifetime, func() { t.drop(c) })
 	deliver, wasAwaited := t.awaited[c.ends]

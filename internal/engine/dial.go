@@ -63,10 +63,7 @@ func (e *Engine) Dial(ctx context.Context, local, remote netip.AddrPort, cfg Con
 
 // dialOnce returns a stream that the listener will admit, or else whether to try again.
 func (e *Engine) dialOnce(ctx context.Context, local, remote netip.AddrPort, cfg Config) (c *Conn, again bool, err error) {
-	c, err = e.dialStream(ctx, local, remote, cfg)
-	for err != nil && e.awaitTakeover(ctx, remote, err) {
-		c, err = e.dialStream(ctx, local, remote, cfg)
-	}
+	c, err = e.dialThroughTakeover(ctx, local, remote, cfg)
 	if err != nil {
 		return nil, false, err
 	}

@@ -22,6 +22,9 @@ const holdAfterEnd = 500 * time.Millisecond
 // notesOfOneProof is how many frames a listener sends about one proof, at most.
 const notesOfOneProof = 4
 
+// maxUnprovedAnnouncements bounds the claims that a dialer whom TCP has never admitted can make on one trunk.
+const maxUnprovedAnnouncements = 1024
+
 var errUnproved = errors.New("the dialer has not shown that the TCP port admits it")
 
 // A guard is what a guarded listener knows of one trunk's proofs. The runner's lock guards it.
@@ -30,6 +33,8 @@ type guard struct {
 	provedAt time.Duration     // when the last proof that succeeded was announced, or zero
 	shared   bool              // the dialer has been told that the port is
 	claims   map[uint32]*claim // those that are under way or have failed, by subject
+
+	announcements int
 }
 
 // wasProved reports whether TCP has ever admitted the trunk's dialer.
@@ -73,11 +78,14 @@ func (r *runner) announced(a wire.Announcement) error {
 	}
 	c.ends = proof.EndsOf(r.info.Local, netip.AddrPortFrom(r.info.Remote.Addr(), a.Port))
 	g.claims[a.Subject] = c
+	if g.announcements++; g.announcements == maxUnprovedAnnouncements && !r.wasProved() {
+		r.trunk.Retire()
+	}
 	wasAwaited := l.claims.add(c)
 	if g.shared && !wasAwaited {
 		c.publish()
 	} else {
-		c.send(wire.Expecting)
+		c.expect()
 	}
 	return nil
 }
@@ -96,12 +104,13 @@ type Claim interface {
 type claim struct {
 	wire.Announcement
 	runner      *runner
-	dial        *Conn // that the proof is for, or nil if it is for the whole trunk
 	ends        proof.Ends
 	announcedAt time.Duration
 	expiry      *time.Timer // takes it out of the listener's claims, whose lock guards it
 
 	// The runner's lock guards these.
+	dial        *Conn // that the proof is for; nil if it is for the whole trunk, or has ended
+	expected    bool
 	holding     context.Context // nil before the first Check; ends when the program must get the connection
 	stopHolding func()
 	unpublish   func() // nil unless other processes can find the claim
@@ -117,11 +126,20 @@ func (c *claim) send(step wire.Type, rest ...byte) {
 	}
 }
 
+// expect sends Expecting, once.
+func (c *claim) expect() {
+	if !c.expected {
+		c.expected = true
+		c.send(wire.Expecting)
+	}
+}
+
 func (c *claim) Check(ctx context.Context, s proof.Socket) (wasProof bool) {
 	r := c.runner
 	r.mu.Lock()
 	if c.holding == nil {
 		c.holding, c.stopHolding = context.WithTimeout(ctx, holdTimeout)
+		c.expect()
 		c.send(wire.Holding)
 		if !c.isCurrent() {
 			time.AfterFunc(holdAfterEnd, c.stopHolding)
@@ -201,6 +219,7 @@ func (r *runner) keepAsLine(s proof.Socket) error {
 // finish makes the trunk forget c.
 func (c *claim) finish() {
 	delete(c.runner.guard.claims, c.Subject)
+	c.dial = nil
 	if c.unpublish != nil {
 		c.unpublish()
 	}

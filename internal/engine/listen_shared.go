@@ -82,13 +82,15 @@ func (c *claim) publish() {
 		err := proof.PublishClaim(ctx, c.ends, func() {
 			r.mu.Lock()
 			defer r.unlock()
-			c.send(wire.Expecting)
+			c.expect()
 		}, c.sendElsewhere)
 		if err != nil {
 			r.mu.Lock()
 			defer r.unlock()
 			r.listener.logRefusal(c.ends.Local, c.ends.Remote, err)
-			c.dial.end(trunk.Reset)
+			if c.dial != nil {
+				c.dial.end(trunk.Reset)
+			}
 		}
 	}()
 }

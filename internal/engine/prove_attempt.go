@@ -39,6 +39,9 @@ type proofAttempt struct {
 	dial   *Conn // that the proof is for, or nil if it is for the whole trunk
 	secret proof.Secret
 
+	// mayMove says that Elsewhere may answer it. Nothing but awaitHolding may then wait, since that frame comes last.
+	mayMove bool
+
 	// The runner's lock guards these.
 	announcedAt time.Duration
 	step        wire.Type // the last frame of either end's
@@ -99,7 +102,7 @@ func (a *proofAttempt) forget() {
 // receive handles one of the listener's frames about a.
 func (a *proofAttempt) receive(f *wire.Frame) error {
 	switch {
-	case f.Type == wire.Elsewhere && a.step == wire.Expecting && a.dial != nil && f.ProofPort() != 0:
+	case f.Type == wire.Elsewhere && a.step == wire.Expecting && a.mayMove && f.ProofPort() != 0:
 		a.elsewhere = f.ProofPort()
 	case f.Type != a.step+1 || f.Type == wire.Elsewhere:
 		return fmt.Errorf("frame of type %d out of turn", f.Type)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,9 +37,18 @@ func (c *Conn) needsOwnProof() bool {
 	return r.prover.shared
 }
 
-// awaitTakeover reports whether a dial that has failed with err should try again, and pauses if so.
-func (e *Engine) awaitTakeover(ctx context.Context, remote netip.AddrPort, err error) bool {
-	return errors.Is(err, syscall.ECONNREFUSED) && e.sharedPorts.notedWithin(remote, takeoverTime) && sleep(ctx, takeoverPause)
+// dialThroughTakeover is dialStream, but repeats a dial that a port has refused which was shared of late.
+func (e *Engine) dialThroughTakeover(ctx context.Context, local, remote netip.AddrPort, cfg Config) (*Conn, error) {
+	for refusedAt := (time.Time{}); ; {
+		c, err := e.dialStream(ctx, local, remote, cfg)
+		if !errors.Is(err, syscall.ECONNREFUSED) || !e.sharedPorts.notedWithin(remote, recentMemory) || !sleep(ctx, takeoverPause) {
+			return c, err
+		}
+		if refusedAt = cmp.Or(refusedAt, time.Now()); time.Since(refusedAt) > takeoverTime {
+			e.sharedPorts.forget(remote)
+			return nil, err
+		}
+	}
 }
 
 // A sharedDial is one try of a dial to a shared port.
@@ -75,7 +85,7 @@ func (d *sharedDial) run(dialCtx context.Context, first *Conn) (_ *Conn, again b
 }
 
 func (d *sharedDial) addAttempt(c *Conn, secret proof.Secret) {
-	d.attempts = append(d.attempts, &proofAttempt{runner: c.runner, dial: c, secret: secret})
+	d.attempts = append(d.attempts, &proofAttempt{runner: c.runner, dial: c, secret: secret, mayMove: len(d.attempts) == 0})
 }
 
 func (d *sharedDial) latest() *proofAttempt { return d.attempts[len(d.attempts)-1] }

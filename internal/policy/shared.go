@@ -14,8 +14,8 @@ import (
 // longAgo is a deadline that interrupts the TCP listener's Accept, which then loses nothing.
 var longAgo = time.Unix(1, 0)
 
-// stuckAccept is how long that may take. No deadline works while the socket is in blocking mode,
-// in which os/exec leaves it until the successor calls FileListener.
+// stuckAccept is how long that may take. os/exec leaves the socket in blocking mode until the successor
+// calls FileListener, and no deadline then ends an accept whose connection another process has taken.
 const stuckAccept = 5 * time.Millisecond
 
 // Share is called before the descriptor of l's TCP listener may reach another process or listener.

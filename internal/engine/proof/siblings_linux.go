@@ -26,10 +26,10 @@ func claimName(ends Ends) string {
 
 func portName(addr netip.AddrPort) string { return "@rdmanet-port/" + addr.String() }
 
-// isSibling reports whether the peer of conn has this process's user, or either of them is root.
+// isSibling reports whether the peer of conn has this process's user.
 func isSibling(conn *net.UnixConn) bool {
 	peer, err := sockets.PeerCredentials(conn)
-	return err == nil && (int(peer.Uid) == os.Geteuid() || peer.Uid == 0 || os.Geteuid() == 0)
+	return err == nil && int(peer.Uid) == os.Geteuid()
 }
 
 // dialSibling returns nil if no sibling has that name. It never waits.

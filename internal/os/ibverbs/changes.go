@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // changes counts the kernel's announcements about devices, ports and addresses.
@@ -105,7 +107,7 @@ func subscribe(protocol int, groups uint32) (int, error) {
 		}
 		unix.Close(fd)
 	}
-	if IsShortage(err) {
+	if sockets.IsShortage(err) {
 		return -1, os.NewSyscallError("netlink", err)
 	}
 	return -1, nil

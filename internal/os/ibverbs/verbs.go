@@ -27,11 +27,6 @@ var (
 	ErrWindows = fmt.Errorf("NetworkDirect is not supported: %w", ErrNotLinux)
 )
 
-// IsShortage reports whether err is for lack of descriptors or memory, and so may pass.
-func IsShortage(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.ENOBUFS)
-}
-
 // ErrRemoved ends all that is on a device which has been removed.
 var ErrRemoved = fabric.Failure(syscall.ENODEV, "the RDMA device was removed")
 

@@ -35,6 +35,7 @@ type origin interface {
 
 func newConn(s policy.Stream, from origin, options *Change) *Conn {
 	c := &Conn{Stream: s, closed: make(chan struct{}), origin: from}
+	c.raw.controlling = make(chan struct{}, 1)
 	options.applyTo(c)
 	open.add(c)
 	return c

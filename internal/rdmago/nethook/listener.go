@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmanet/rdmanet/internal/policy"
 )
@@ -58,6 +59,13 @@ func (l *Listener) Control(socket int, f func(fd uintptr)) {
 func (l *Listener) logger() *zap.Logger { return l.hooks.logger }
 
 func (l *Listener) useTCPFromNowOn(reason error) { l.inner.UseTCPAlone(reason) }
+
+// IsReadable reports whether an accept on socket would return at once.
+func IsReadable(socket uintptr) bool {
+	fds := []unix.PollFd{{Fd: int32(socket), Events: unix.POLLIN}}
+	_, _ = unix.Poll(fds, 0) // even if it is interrupted, it has looked once
+	return fds[0].Revents != 0
+}
 
 // SetDeadline sets the deadline of Accept.
 func (l *Listener) SetDeadline(t time.Time) error { return cause(l.inner.SetDeadline(t)) }

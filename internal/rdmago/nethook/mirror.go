@@ -5,11 +5,14 @@ package nethook
 import (
 	"errors"
 	"io"
+	"net/netip"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmanet/rdmanet/internal/os/sockaddr"
 	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
@@ -33,14 +36,15 @@ func newUnixMirror() (*mirror, error) {
 	return &mirror{fds[0], fds[1]}, nil
 }
 
-// newTCPMirror connects an unconnected TCP socket over loopback. The caller must call disconnect.
-func newTCPMirror(socket, family int) (*mirror, error) {
+// newTCPMirror connects an unconnected TCP socket to this host's address ip, over the loopback interface.
+// A loopback address would make a remote peer look local. The caller must call disconnect.
+func newTCPMirror(socket, family int, ip netip.Addr) (*mirror, error) {
 	listener, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer unix.Close(listener)
-	address, err := listenOnLoopback(listener, family)
+	address, err := listenOn(listener, family, ip)
 	if err != nil {
 		return nil, err
 	}
@@ -60,13 +64,12 @@ func newTCPMirror(socket, family int) (*mirror, error) {
 	return m, nil
 }
 
-func listenOnLoopback(listener, family int) (unix.Sockaddr, error) {
-	var err error
-	if family == unix.AF_INET {
-		err = unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}})
-	} else if err = unix.Bind(listener, &unix.SockaddrInet6{Addr: [16]byte{15: 1}}); err != nil { // IPv6 is off
-		err = unix.Bind(listener, &unix.SockaddrInet6{Addr: [16]byte{10: 0xff, 0xff, 127, 0, 0, 1}})
+// listenOn listens on a free port of ip, and returns that address.
+func listenOn(listener, family int, ip netip.Addr) (unix.Sockaddr, error) {
+	if family == unix.AF_INET6 && ip.Is4() {
+		ip = netip.AddrFrom16(ip.As16())
 	}
+	err := syscall.Bind(listener, sockaddr.Of(netip.AddrPortFrom(ip, 0)))
 	if err == nil {
 		err = unix.Listen(listener, 1)
 	}
@@ -115,6 +118,26 @@ func (m *mirror) show(unread []byte, end error) (int, error) {
 		m.closeOurs()
 	}
 	return 0, nil
+}
+
+// awaitShown waits until TCP has carried what show has sent.
+func (m *mirror) awaitShown(shown int, end error) error {
+	if arrived, _ := unix.IoctlGetInt(m.theirs, unix.SIOCINQ); arrived == shown && end == nil {
+		return nil
+	}
+	return await(m.theirs, unix.POLLIN)
+}
+
+// push has TCP send what the program has written, even if that has corked the socket. It reports
+// whether there was any, and if so waits until ours has a start of it.
+func (m *mirror) push() (pushed bool, err error) {
+	if unsent, _ := unix.IoctlGetInt(m.theirs, unix.SIOCOUTQNSD); unsent == 0 || m.ours < 0 {
+		return false, nil
+	}
+	noDelay, _ := unix.GetsockoptInt(m.theirs, unix.IPPROTO_TCP, unix.TCP_NODELAY) // a TCP socket refuses none of these
+	_ = unix.SetsockoptInt(m.theirs, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	_ = unix.SetsockoptInt(m.theirs, unix.IPPROTO_TCP, unix.TCP_NODELAY, noDelay)
+	return true, await(m.ours, unix.POLLIN)
 }
 
 // takeBack removes what the program has left of the bytes that were shown, and returns how many it has read.

@@ -56,6 +56,8 @@ func text(level, option int) func(int) string {
 	}
 }
 
+const windowClamp = "TCP_WINDOW_CLAMP"
+
 var tcpOptions = [...]tcpOption{
 	{"TCP_ULP", cipher, readULP},
 	{"a key, a filter or an extension header", admission, func(socket int) string { return strconv.Itoa(sockets.OptionMemory(socket)) }},
@@ -79,7 +81,7 @@ var tcpOptions = [...]tcpOption{
 	{"IPV6_ADDR_PREFERENCES", handshake, number(unix.IPPROTO_IPV6, unix.IPV6_ADDR_PREFERENCES)},
 	{"TCP_MAXSEG", handshake, number(unix.IPPROTO_TCP, unix.TCP_MAXSEG)},
 	{"TCP_SYNCNT", handshake, number(unix.IPPROTO_TCP, unix.TCP_SYNCNT)},
-	{"TCP_WINDOW_CLAMP", handshake, number(unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP)},
+	{windowClamp, limit, number(unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP)},
 	{"TCP_CONGESTION", tuning, text(unix.IPPROTO_TCP, unix.TCP_CONGESTION)},
 	{"SO_PRIORITY", tuning, readPriority},
 }
@@ -171,6 +173,9 @@ func (optionError) Is(target error) bool { return target == errors.ErrUnsupporte
 func (ch *Change) unobeyed(kinds optionKind) error {
 	for i := 0; ch != nil && i < len(tcpOptions); i++ {
 		before, after := ch.before.tcpOnly[i], ch.after.tcpOnly[i]
+		if tcpOptions[i].name == windowClamp && ch.before.readBuffer != ch.after.readBuffer { // from which Linux may derive it
+			continue
+		}
 		if tcpOptions[i].kind&kinds != 0 && before != after && before != "" && after != "" {
 			return optionError(tcpOptions[i].name)
 		}

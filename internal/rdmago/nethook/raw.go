@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"net"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 )
 
 // This file gives the descriptors of SyscallConn to a connection that has none. While the program's
@@ -20,11 +20,14 @@ const (
 	controlSize = 512
 )
 
+// nestedControl is how long a call of Control waits for another, before it takes itself to be inside that one.
+const nestedControl = time.Second
+
 var rawBuffers = sync.Pool{New: func() any { return new([rawReadSize]byte) }}
 
 // rawState is what a Conn keeps for SyscallConn.
 type rawState struct {
-	controlling sync.Mutex // is held while the socket for options is connected
+	controlling chan struct{} // has a token while the socket for options is connected
 
 	mu      sync.Mutex // guards the rest
 	forRead *mirror    // nil before the first raw read, and while one has it
@@ -100,6 +103,20 @@ func (c *Conn) forward(m *mirror, buf []byte) error {
 	return err
 }
 
+// forwardAll is forward for a mirror of TCP sockets, where bytes may be waiting at the program's end.
+func (c *Conn) forwardAll(m *mirror, buf []byte) error {
+	for {
+		pushed, err := m.push()
+		if err != nil {
+			c.Fail(err)
+			return err
+		}
+		if err := c.forward(m, buf); err != nil || !pushed {
+			return err
+		}
+	}
+}
+
 // Control is the Control of a syscall.RawConn. socket is the unconnected one that holds c's options.
 func (c *Conn) Control(socket, family int, f func(fd uintptr)) (err error) {
 	control := func() {
@@ -109,12 +126,15 @@ func (c *Conn) Control(socket, family int, f func(fd uintptr)) (err error) {
 		})
 		err = c.obey(change)
 	}
-	if !c.raw.controlling.TryLock() { // f may be nested in the call that has it
+	select {
+	case c.raw.controlling <- struct{}{}:
+		defer func() { <-c.raw.controlling }()
+	case <-time.After(nestedControl):
 		control()
 		return err
 	}
-	defer c.raw.controlling.Unlock()
-	m, mirrorErr := newTCPMirror(socket, family)
+	local, _ := c.Addrs()
+	m, mirrorErr := newTCPMirror(socket, family, local.Addr())
 	if mirrorErr != nil { // options can still be set, and a read fails
 		control()
 		return err
@@ -123,13 +143,13 @@ func (c *Conn) Control(socket, family int, f func(fd uintptr)) (err error) {
 	var buf [controlSize]byte
 	c.InspectOnce(buf[:], func(unread []byte, end error) (taken int, _ bool) {
 		var shown int
-		if shown, err = m.show(unread, end); err == nil && (shown > 0 || end != nil) {
-			err = await(socket, unix.POLLIN)
+		if shown, err = m.show(unread, end); err == nil {
+			err = m.awaitShown(shown, end)
 		}
 		if err == nil {
 			control()
 			taken = m.takeBack(unread[:shown])
-			err = cmp.Or(c.forward(m, buf[:]), err)
+			err = cmp.Or(c.forwardAll(m, buf[:]), err)
 		}
 		return taken, true
 	})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 // An administrator gives a RoCE port a default_roce_tos, which usually selects the fabric's
@@ -42,7 +43,7 @@ func (d *defaultTOS) of(at Place) uint8 {
 		return found.tos
 	}
 	tos, err := tosOfARoute(at)
-	if ibverbs.IsShortage(err) { // that may pass, so the answer is not kept
+	if sockets.IsShortage(err) { // that may pass, so the answer is not kept
 		return tosInConfigFS(at)
 	}
 	if err != nil {

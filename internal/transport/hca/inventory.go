@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmanet/rdmanet/cm"
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -75,7 +76,7 @@ func MayServeBesideTCP() bool {
 		return false
 	}
 	devices, err := cm.Devices()
-	return ibverbs.IsShortage(err) || slices.ContainsFunc(devices, func(d cm.Device) bool { return !d.IWARP })
+	return sockets.IsShortage(err) || slices.ContainsFunc(devices, func(d cm.Device) bool { return !d.IWARP })
 }
 
 // activeAddrs returns the addresses of the active ports.

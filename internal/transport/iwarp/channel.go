@@ -24,13 +24,13 @@ func (p Provider) RequestOn(ctx context.Context, c *tcpline.Channel, opts fabric
 }
 
 // A channelSocket is a socket on a channel. It reads as a stagedSocket does. A write copies the
-// bytes and moves nothing, and is repeated once the kernel has them, when it counts them as
+// bytes and moves nothing, and is repeated once TCP has transmitted them, when it counts them as
 // moved. So a send completes only when the end of the process could not lose it.
 type channelSocket struct {
 	*stagedSocket // whose lock guards the counts
 	channel       *tcpline.Channel
 	copied        int
-	flushed       bool // the kernel has those
+	flushed       bool // TCP has transmitted those
 }
 
 func newChannelSocket(c *tcpline.Channel) *channelSocket {

@@ -117,7 +117,7 @@ func (c *Channel) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Flush waits until the kernel has all that has been written.
+// Flush waits until TCP has transmitted all that has been written.
 func (c *Channel) Flush() error {
 	l := c.line
 	l.mu.Lock()

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/os/sockets"
 )
 
 const (
@@ -168,7 +170,7 @@ func (l *Line) send(k kind, purpose Purpose, id uint32, body []byte) {
 	}
 }
 
-// write hands the queued frames to the kernel. After a failure it drops them, and read reports why.
+// write has TCP transmit the queued frames. After a failure it drops them, and read reports why.
 func (l *Line) write() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -177,6 +179,7 @@ func (l *Line) write() {
 		l.unsent = nil
 		l.mu.Unlock()
 		n, _ := l.conn.Write(frames)
+		sockets.AwaitSent(l.conn)
 		l.mu.Lock()
 		l.written += uint64(n)
 		l.changed.Broadcast()

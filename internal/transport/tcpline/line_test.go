@@ -34,7 +34,7 @@ func want(t *testing.T, err, want error) {
 	}
 }
 
-func sockets(t *testing.T) (a, b *net.TCPConn) {
+func socketPair(t *testing.T) (a, b *net.TCPConn) {
 	ln, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
 	defer ln.Close()
@@ -54,7 +54,7 @@ func owned(t *testing.T, conn *net.TCPConn) (*Line, recorder) {
 }
 
 func TestChannelsCarryTheirOwnBytes(t *testing.T) {
-	a, b := sockets(t)
+	a, b := socketPair(t)
 	dialer, _ := owned(t, a)
 	_, heard := owned(t, b)
 	long := bytes.Repeat([]byte("0123456"), 3*maxBody)
@@ -80,7 +80,7 @@ func TestChannelsCarryTheirOwnBytes(t *testing.T) {
 }
 
 func TestALineWithoutAnOwnerEndsWithItsChannel(t *testing.T) {
-	a, b := sockets(t)
+	a, b := socketPair(t)
 	_, first := New(a, true)
 	peer, peersFirst := New(b, true)
 	_, err := first.Write([]byte("bye"))
@@ -93,7 +93,7 @@ func TestALineWithoutAnOwnerEndsWithItsChannel(t *testing.T) {
 }
 
 func TestChannelsBeyondTheLimitAreClosed(t *testing.T) {
-	a, b := sockets(t)
+	a, b := socketPair(t)
 	dialer, _ := owned(t, a)
 	_, heard := owned(t, b)
 	for range maxChannels {
@@ -107,7 +107,7 @@ func TestChannelsBeyondTheLimitAreClosed(t *testing.T) {
 
 func TestABadFrameEndsTheLine(t *testing.T) {
 	for _, frames := range []string{"GET / HTTP", "\x01\x01\x00\x01\x00\x00\x00\x01x", "\x01\x01\x00\x00\x00\x00\x00\x01\x01\x01\x00\x00\x00\x00\x00\x01"} {
-		a, b := sockets(t)
+		a, b := socketPair(t)
 		_, heard := owned(t, b)
 		_, err := a.Write([]byte(frames))
 		must(t, err)
@@ -116,7 +116,7 @@ func TestABadFrameEndsTheLine(t *testing.T) {
 }
 
 func TestAPeerThatReadsNothingLosesTheLine(t *testing.T) {
-	a, _ := sockets(t)
+	a, _ := socketPair(t)
 	l, heard := owned(t, a)
 	c := l.Open(Meeting)
 	for range 64 * maxUnsent / maxBody {

@@ -119,6 +119,15 @@ func TestLingerHasItsEffect(t *testing.T) {
 	})
 }
 
+func TestBufferSizesNeedNoTCP(t *testing.T) {
+	for _, option := range []int{syscall.SO_RCVBUF, syscall.SO_SNDBUF} {
+		withOption(t, setInt(syscall.SOL_SOCKET, option, 100<<10), func(t *testing.T, c, peer *net.TCPConn) {
+			go sendPayload(peer)
+			wantPayload(t, c)
+		})
+	}
+}
+
 func TestUserTimeoutHasItsEffect(t *testing.T) {
 	withOption(t, setInt(syscall.IPPROTO_TCP, tcpUserTimeout, 300), func(t *testing.T, c, _ *net.TCPConn) {
 		var err error

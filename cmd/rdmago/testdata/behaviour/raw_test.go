@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -135,6 +136,35 @@ func TestWhatIsWrittenToTheDescriptorArrives(t *testing.T) {
 			t.Errorf("through %s, the peer got %q", name, got)
 		}
 	}
+}
+
+func TestCorkedBytesArrive(t *testing.T) {
+	client, server := pair(t)
+	control(client, func(fd int) {
+		check(syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_CORK, 1))
+		must(syscall.Write(fd, []byte("corked")))
+	})
+	check(client.Close())
+	if got := must(io.ReadAll(server)); string(got) != "corked" {
+		t.Errorf("the peer got %q", got)
+	}
+}
+
+func TestConcurrentChecksAreAllRight(t *testing.T) {
+	client, _ := pair(t)
+	var checks sync.WaitGroup
+	for range 4 {
+		checks.Go(func() {
+			for range 50 {
+				control(client, func(fd int) {
+					if got := peek(fd); got != syscall.EAGAIN.Error() {
+						t.Errorf("the check found %q", got)
+					}
+				})
+			}
+		})
+	}
+	checks.Wait()
 }
 
 func TestADuplicateOfTheDescriptorCannotLoseBytes(t *testing.T) {

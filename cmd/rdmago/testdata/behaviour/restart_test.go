@@ -159,6 +159,16 @@ func TestCaseHandover(t *testing.T) {
 	}
 }
 
+func TestCaseCloseOfAListenerInBlockingMode(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	file := must(l.File())
+	defer file.Close()
+	check(syscall.SetNonblock(int(file.Fd()), false))
+	time.AfterFunc(10*time.Millisecond, func() { check(l.Close()) })
+	_, err := l.Accept()
+	wantOpError(t, err, "accept", net.ErrClosed)
+}
+
 func TestCaseSocketActivation(t *testing.T) {
 	l := kernelListener(t)
 	file := must(l.(*net.TCPListener).File())

@@ -156,7 +156,12 @@ func fileListener(f *os.File) (Listener, error) {
 // A kernelListener is a [policy.TCPListener].
 type kernelListener struct{ tcp *TCPListener }
 
+// Accept waits for a connection before it asks for one. The socket is in blocking mode while it is
+// being handed to a successor, and neither a deadline nor Close could then end that call.
 func (l kernelListener) Accept() policy.Accepted {
+	if err := l.tcp.fd.pfd.RawRead(nethook.IsReadable); err != nil {
+		return policy.Accepted{Err: err}
+	}
 	c, err := l.tcp.kernelAccept()
 	if err != nil {
 		return policy.Accepted{Err: err}
