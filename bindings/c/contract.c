@@ -55,6 +55,20 @@ static pid_t spawn(char *role, char *address) {
 
 static void post(void *semaphore) { sem_post(semaphore); }
 
+static void test_options(void) {
+	int conn = dial(echo), value = 0;
+	EXPECT(rdmanet_set_option(conn, RDMANET_KEEP_COUNT, 3), 0);
+	EXPECT(rdmanet_get_option(conn, RDMANET_KEEP_COUNT, &value), 0);
+	EXPECT(value, 3);
+	EXPECT(rdmanet_get_option(conn, RDMANET_LINGER, &value), 0);
+	EXPECT(value, -1);
+	EXPECT(rdmanet_get_option(conn, RDMANET_NO_DELAY + 1, &value), -EINVAL);
+	EXPECT(rdmanet_get_option(conn, RDMANET_NO_DELAY, NULL), -EFAULT);
+	EXPECT(rdmanet_listen_with(any_port, 2), -EINVAL);
+	EXPECT(rdmanet_adopt(-1), -ENOTCONN);
+	EXPECT(rdmanet_close(conn), 0);
+}
+
 static void test_arguments(void) {
 	static char buf[RDMANET_NAME_MAX]; // read(2) refuses a length that would pass the end of the addresses, as from the stack
 	int conn = dial(echo);
@@ -257,6 +271,7 @@ int main(int argc, char **argv) {
 	else if (strcmp(argv[1], "ask") == 0) ask_under_signals();
 	else {
 		test_arguments();
+		test_options();
 		test_threads();
 		test_notify();
 		test_fork();

@@ -16,6 +16,7 @@ var cErrnos = map[syscall.Errno]C.int{
 	syscall.EAFNOSUPPORT:  C.EAFNOSUPPORT,
 	syscall.EAGAIN:        C.EAGAIN,
 	syscall.EBADF:         C.EBADF,
+	syscall.EBUSY:         C.EBUSY,
 	syscall.ECONNABORTED:  C.ECONNABORTED,
 	syscall.ECONNREFUSED:  C.ECONNREFUSED,
 	syscall.ECONNRESET:    C.ECONNRESET,

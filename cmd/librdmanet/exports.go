@@ -28,6 +28,10 @@ func main() {}
 
 var table = handle.Table{OnBackgroundClose: func(delta int) { C.count_closes(C.int(delta)) }}
 
+func init() {
+	table.OnPrivateDescriptor(func(fd int, private bool) { C.process_close_in_forks(C.int(fd), C.bool(private)) })
+}
+
 // fail records the message of a failure and returns its code. A goroutine that C has
 // called stays on the caller's thread, so the message is that thread's.
 func fail(errno syscall.Errno, message string) C.int {
@@ -93,10 +97,10 @@ func goFinishDial(id, timeout C.int) C.int64_t {
 }
 
 //export goListen
-func goListen(address *C.char) C.int64_t {
+func goListen(address *C.char, reusePort C.bool) C.int64_t {
 	return withHeadroom(func() C.int64_t {
 		prepare()
-		return result(table.Listen(C.GoString(address)))
+		return result(table.Listen(C.GoString(address), bool(reusePort)))
 	})
 }
 
@@ -122,6 +126,47 @@ func goWrite(id C.int, buf unsafe.Pointer, n C.size_t, timeout C.int) C.int64_t 
 //export goCloseWrite
 func goCloseWrite(id C.int) C.int64_t {
 	return withHeadroom(func() C.int64_t { return result(0, table.CloseWrite(handle.ID(id))) })
+}
+
+//export goCloseRead
+func goCloseRead(id C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(0, table.CloseRead(handle.ID(id))) })
+}
+
+//export goSetOption
+func goSetOption(id, option, value C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(0, table.SetOption(handle.ID(id), handle.Option(option), int(value))) })
+}
+
+//export goGetOption
+func goGetOption(id, option C.int, value *C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t {
+		n, err := table.Option(handle.ID(id), handle.Option(option))
+		if err == nil {
+			*value = C.int(n)
+		}
+		return result(0, err)
+	})
+}
+
+//export goSocket
+func goSocket(id C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(table.Socket(handle.ID(id))) })
+}
+
+//export goAdopt
+func goAdopt(fd C.int) C.int64_t {
+	return withHeadroom(func() C.int64_t { return result(table.Adopt(int(fd))) })
+}
+
+//export goSocketsBusy
+func goSocketsBusy() C.int64_t {
+	return withHeadroom(func() C.int64_t {
+		if table.SocketsBusy() {
+			return 1
+		}
+		return 0
+	})
 }
 
 //export goClose

@@ -9,6 +9,9 @@
 // Reports whether this process is a fork of the one that loaded the library.
 bool process_forked(void);
 
+// Says whether a fork of this process must close fd.
+void process_close_in_forks(int fd, bool must);
+
 // Makes the program's signal handlers safe to run while a thread is in Go.
 void process_adapt_handlers(void);
 
@@ -34,5 +37,8 @@ void sleep_briefly(void);
 
 // Counts the closes that are under way in the background. It is in rdmanet.c.
 void count_closes(int delta);
+
+// Reports whether the program has called rdmanet_socket. It is in rdmanet.c.
+bool sockets_in_use(void);
 
 #endif

@@ -1,7 +1,9 @@
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "process.h"
 #include "rdmanet.h"
@@ -26,7 +28,25 @@ static bool lacks_onstack(const struct sigaction *action) {
 	return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && !(action->sa_flags & SA_ONSTACK);
 }
 
-static void note_fork(void) { forked = true; }
+// The library's ends of the sockets of rdmanet_socket, with one bit for each descriptor. The
+// program would not see such an end close while a fork had it open. Only the pages in use take memory.
+enum { MAX_DESCRIPTORS = 1 << 24 };
+static _Atomic uint64_t private_descriptors[MAX_DESCRIPTORS / 64];
+static atomic_int private_limit; // above all that have been private
+
+void process_close_in_forks(int fd, bool must) {
+	if (fd >= MAX_DESCRIPTORS) return;
+	uint64_t bit = UINT64_C(1) << fd % 64;
+	if (must) private_descriptors[fd / 64] |= bit;
+	else private_descriptors[fd / 64] &= ~bit;
+	for (int limit = private_limit; limit <= fd && !atomic_compare_exchange_weak(&private_limit, &limit, fd + 1);) continue;
+}
+
+static void note_fork(void) {
+	forked = true;
+	for (int fd = atomic_exchange(&private_limit, 0) - 1; fd >= 0; fd--)
+		if (private_descriptors[fd / 64] >> fd % 64 & 1) close(fd);
+}
 
 // Go's threads inherit the signal mask that the loading thread has when Go's constructor
 // runs, and unblock only what the runtime needs. With the rest blocked, a signal always goes
@@ -46,9 +66,21 @@ __attribute__((constructor)) static void after_go_starts(void) {
 	pthread_sigmask(SIG_SETMASK, &loader_mask, NULL);
 }
 
-// This never enters Go, so it is safe even if a signal handler has called exit.
+static atomic_bool closes_finished;
+
+static void *finish_closes(void *unused) {
+	rdmanet_finish_closes(EXIT_WAIT_MS);
+	closes_finished = true;
+	return unused;
+}
+
+// This thread never enters Go, which is unsafe if a signal handler has called exit. Only Go
+// knows what the sockets hold, so another thread asks it.
 __attribute__((destructor)) static void at_exit(void) {
-	if (!forked) rdmanet_finish_closes(EXIT_WAIT_MS);
+	if (forked) return;
+	pthread_t helper;
+	if (!sockets_in_use() || pthread_create(&helper, NULL, finish_closes, NULL) != 0) finish_closes(NULL);
+	for (int64_t start = clock_ms(); !closes_finished && clock_ms() - start <= EXIT_WAIT_MS;) sleep_briefly();
 }
 
 bool process_forked(void) { return forked; }

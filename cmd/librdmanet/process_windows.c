@@ -11,6 +11,8 @@ __attribute__((constructor)) static void at_load(void) { message_slot = FlsAlloc
 
 bool process_forked(void) { return false; }
 
+void process_close_in_forks(int fd, bool must) { (void)fd, (void)must; }
+
 void process_adapt_handlers(void) {}
 
 // On Windows, Go keeps no copy of the environment.

@@ -10,6 +10,10 @@
 
 static atomic_int closes;
 
+static atomic_bool has_sockets;
+
+bool sockets_in_use(void) { return has_sockets; }
+
 void count_closes(int delta) { closes += delta; }
 
 static int fail(int code, const char *message) {
@@ -42,7 +46,12 @@ int rdmanet_dial(const char *address, int timeout_ms) { return check_pointer(add
 
 int rdmanet_finish_dial(int conn, int timeout_ms) { return IN_GO(goFinishDial(conn, timeout_ms)); }
 
-int rdmanet_listen(const char *address) { return check_pointer(address) ?: IN_GO(goListen((char *)address)); }
+int rdmanet_listen(const char *address) { return rdmanet_listen_with(address, 0); }
+
+int rdmanet_listen_with(const char *address, int flags) {
+	if (flags & ~RDMANET_REUSE_PORT) return fail(EINVAL, "the only flag is RDMANET_REUSE_PORT");
+	return check_pointer(address) ?: IN_GO(goListen((char *)address, flags & RDMANET_REUSE_PORT));
+}
 
 int rdmanet_accept(int listener, int timeout_ms) { return IN_GO(goAccept(listener, timeout_ms)); }
 
@@ -56,11 +65,17 @@ ssize_t rdmanet_write(int conn, const void *buf, size_t n, int timeout_ms) {
 
 int rdmanet_close_write(int conn) { return IN_GO(goCloseWrite(conn)); }
 
+int rdmanet_close_read(int conn) { return IN_GO(goCloseRead(conn)); }
+
+int rdmanet_set_option(int handle, int option, int value) { return IN_GO(goSetOption(handle, option, value)); }
+
+int rdmanet_get_option(int handle, int option, int *value) { return check_pointer(value) ?: IN_GO(goGetOption(handle, option, value)); }
+
 int rdmanet_close(int handle) { return IN_GO(goClose(handle)); }
 
 int rdmanet_finish_closes(int timeout_ms) {
 	if (process_forked()) return after_fork();
-	for (int64_t start = clock_ms(); closes > 0; sleep_briefly()) {
+	for (int64_t start = clock_ms(); closes > 0 || (has_sockets && IN_GO(goSocketsBusy())); sleep_briefly()) {
 		if (timeout_ms == 0) return fail(EAGAIN, "a close is under way");
 		if (timeout_ms > 0 && clock_ms() - start > timeout_ms) return fail(ETIMEDOUT, "a close is still under way");
 	}
@@ -68,6 +83,13 @@ int rdmanet_finish_closes(int timeout_ms) {
 }
 
 int rdmanet_fd(int handle) { return IN_GO(goDescriptor(handle)); }
+
+int rdmanet_socket(int handle) {
+	has_sockets = true;
+	return IN_GO(goSocket(handle));
+}
+
+int rdmanet_adopt(int fd) { return IN_GO(goAdopt(fd)); }
 
 int rdmanet_notify(int handle, int event, void (*callback)(void *), void *arg) {
 	uint64_t blocked = thread_blocked_signals(); // before IN_GO adds to them

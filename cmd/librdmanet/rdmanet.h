@@ -76,6 +76,15 @@ int rdmanet_finish_dial(int conn, int timeout_ms);
 /* Listens on address, and returns a handle. An empty host means all, and port 0 a free one. */
 int rdmanet_listen(const char *address);
 
+/*
+ * RDMANET_REUSE_PORT is SO_REUSEPORT. On "auto" and "tcp", processes that all set it share the
+ * port and its clients. On the other networks, a second process gets -EADDRINUSE.
+ */
+enum { RDMANET_REUSE_PORT = 1 };
+
+/* Is rdmanet_listen with flags. */
+int rdmanet_listen_with(const char *address, int flags);
+
 /* Returns the handle of a listener's next connection. */
 int rdmanet_accept(int listener, int timeout_ms);
 
@@ -95,6 +104,25 @@ ssize_t rdmanet_write(int conn, const void *buf, size_t n, int timeout_ms);
 /* Ends the stream to the peer, behind all that was written. Reading goes on. It never waits. */
 int rdmanet_close_write(int conn);
 
+/* Makes reads return the end of the stream, those that wait too. Unread bytes may be dropped. */
+int rdmanet_close_read(int conn);
+
+/* Each option is as the socket option beside it. Those of a listener pass to what it accepts later. */
+enum {
+	RDMANET_KEEPALIVE = 1, /* SO_KEEPALIVE: 0 or 1, which is the default */
+	RDMANET_KEEP_IDLE,     /* TCP_KEEPIDLE, in seconds */
+	RDMANET_KEEP_INTERVAL, /* TCP_KEEPINTVL, in seconds */
+	RDMANET_KEEP_COUNT,    /* TCP_KEEPCNT */
+	RDMANET_LINGER,        /* SO_LINGER, in seconds: -1 is the default, and 0 makes close a reset */
+	RDMANET_READ_BUFFER,   /* SO_RCVBUF: except on TCP, it is kept between 256 KiB and 8 MiB */
+	RDMANET_WRITE_BUFFER,  /* SO_SNDBUF: only TCP has such a buffer */
+	RDMANET_NO_DELAY       /* TCP_NODELAY: 0 or 1, which is the default; only TCP ever delays a write */
+};
+
+/* These return -EINVAL for an unknown option, or a value that is out of its range. */
+int rdmanet_set_option(int handle, int option, int value);
+int rdmanet_get_option(int handle, int option, int *value);
+
 /*
  * Frees a handle, whatever it returns, and wakes the calls that wait on it.
  *
@@ -103,14 +131,15 @@ int rdmanet_close_write(int conn);
  * still unknown after a second without progress, or the connection has failed.
  *
  * For an event loop it returns 0 at once, and does that waiting in the background. It does so
- * if the handle has been passed to rdmanet_fd or rdmanet_notify, or if the handle's latest
- * timeout was 0. That may be the timeout of the dial or accept that made it.
+ * if the handle has been passed to rdmanet_fd, rdmanet_socket or rdmanet_notify, or if its
+ * latest timeout was 0. That may be the timeout of the dial or accept that made it.
  */
 int rdmanet_close(int handle);
 
 /*
- * Waits until no close is under way in the background. On Linux, exit does so for up to ten
- * seconds. Call it before _exit or exec, and on Windows before the program ends.
+ * Waits until no close is under way in the background, and no socket of rdmanet_socket holds
+ * bytes to send. On Linux, exit does so for up to ten seconds. Call it before _exit or exec,
+ * and on Windows before the program ends.
  */
 int rdmanet_finish_closes(int timeout_ms);
 
@@ -124,9 +153,41 @@ int rdmanet_finish_closes(int timeout_ms);
  *
  * A handle has one such descriptor, which takes two of the process's. Only wait on it: never
  * read, write or close it. sendfile and splice to it fail with EINVAL. rdmanet_close closes
- * it, so remove it from the event loop first.
+ * it, so remove it from the event loop first. rdmanet_socket gives one that carries bytes.
  */
 int rdmanet_fd(int handle);
+
+/*
+ * Returns a Unix socket that carries the handle's traffic, for code that must read, write or
+ * accept on a descriptor itself, such as libuv, OpenSSL or a child process. Linux only. The
+ * library copies between the two, which is slower than the calls above.
+ *
+ * The caller owns the socket, which blocks and has FD_CLOEXEC. A handle has at most one. The
+ * connection or listener stays open until the handle and every duplicate of the socket have
+ * been closed, or this process ends. rdmanet_close does not wake a write before then.
+ *
+ * All that arrives goes to the socket, so rdmanet_read and rdmanet_accept return -EBUSY. A
+ * failed connection gives the socket ECONNRESET, and rdmanet_read then returns the cause.
+ * rdmanet_write still works, in order with writes to the socket, and the socket is unwritable
+ * while it would wait. Bytes written to the socket are lost if the process is killed before it
+ * has copied them, and the peer then gets a reset. The socket's options and credentials are
+ * those of a Unix socket, and say nothing of the connection.
+ *
+ * Without a handle, the failure may be reported only after the socket's next write. That
+ * happens if the socket is in another process, or was shut down before anything was written.
+ *
+ * A listener's socket listens, and no other process can connect to it. It needs /proc, and
+ * $TMPDIR or /dev/shm to be writable. It accepts sockets such as a connection's, whose peer
+ * has an abstract Unix address that ends with the remote address.
+ */
+int rdmanet_socket(int handle);
+
+/*
+ * Returns a new handle for the connection that fd carries, or -ENOTCONN if it carries none. fd
+ * stays the caller's, and is that handle's socket. If a listener's accept has failed, its
+ * socket accepts one for which this returns that failure.
+ */
+int rdmanet_adopt(int fd);
 
 enum { RDMANET_READABLE = 1, RDMANET_WRITABLE = 2 };
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -20,6 +21,10 @@ type conn struct {
 	watch       watch
 	cancelDial  context.CancelFunc
 	nonBlocking atomic.Bool // the latest call had a timeout of zero
+	options     *optionSet
+
+	relay       atomic.Pointer[relay] // set once the handle has a socket; the relay then owns stream
+	directReads sync.RWMutex          // shared by the program's reads, until the relay takes it for good
 
 	dialled chan struct{} // closed once the rest is set
 	usable  atomic.Bool   // dialled is closed and dialErr is nil, which this is quicker to tell
@@ -30,8 +35,8 @@ type conn struct {
 	local, remote   net.Addr
 }
 
-func newConn(timeout time.Duration, callbacks *callbackQueue) *conn {
-	c := &conn{cancelDial: func() {}, dialled: make(chan struct{})}
+func newConn(timeout time.Duration, options *optionSet, callbacks *callbackQueue) *conn {
+	c := &conn{cancelDial: func() {}, options: options, dialled: make(chan struct{})}
 	c.watch.init(c, callbacks)
 	c.noteTimeout(timeout)
 	return c
@@ -39,7 +44,7 @@ func newConn(timeout time.Duration, callbacks *callbackQueue) *conn {
 
 // dial starts a dial, which a positive timeout bounds.
 func dial(address string, timeout time.Duration, callbacks *callbackQueue) *conn {
-	c := newConn(timeout, callbacks)
+	c := newConn(timeout, new(optionSet), callbacks)
 	ctx, cancel := context.WithCancel(context.Background())
 	c.cancelDial = cancel
 	go func() {
@@ -73,9 +78,23 @@ func (c *conn) establish(result policy.Conn, err error) {
 		c.network, c.local, c.remote = "tcp", tcp.LocalAddr(), tcp.RemoteAddr()
 		c.stream, err = newTCPConn(tcp)
 	}
+	if err == nil {
+		if err = c.options.attach(c.stream); err != nil {
+			result.Reset()
+		}
+	}
 	c.dialErr = err
 	c.usable.Store(err == nil)
 	close(c.dialled)
+}
+
+// twin returns the conn of another handle for the same connection, which is established.
+func (c *conn) twin(callbacks *callbackQueue) *conn {
+	t := newConn(0, c.options, callbacks)
+	t.stream, t.network, t.device, t.local, t.remote = c.stream, c.network, c.device, c.local, c.remote
+	t.usable.Store(true)
+	close(t.dialled)
+	return t
 }
 
 func (c *conn) noteTimeout(timeout time.Duration) {
@@ -113,7 +132,14 @@ func (c *conn) read(p []byte, timeout time.Duration) (int, error) {
 	if err != nil || len(p) == 0 {
 		return 0, err
 	}
+	if r := c.relay.Load(); r != nil {
+		return 0, cmp.Or(r.readFailure(), errRelayed)
+	}
+	if !c.directReads.TryRLock() {
+		return 0, errRelayed
+	}
 	n, err := c.stream.ReadWithin(p, timeout)
+	c.directReads.RUnlock()
 	if err == io.EOF { //nolint:errorlint // only the bare EOF is an orderly end
 		return 0, nil
 	}
@@ -127,15 +153,29 @@ func (c *conn) write(p []byte, timeout time.Duration) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	n, err := c.stream.WriteWithin(p, timeout)
+	var n int
+	if r := c.relay.Load(); r == nil {
+		n, err = c.stream.WriteWithin(p, timeout)
+	} else if n, err = r.write(p, timeout); errors.Is(err, engine.ErrNotReady) || !c.stream.Ready(engine.Writing) {
+		r.noteFull()
+	}
 	if c.watch.used(engine.Writing, n < len(p)); n > 0 {
 		return n, nil // a failure lasts, so the next call reports it
 	}
 	if s, ok := c.stream.(policy.Stream); ok && errors.Is(err, syscall.EPIPE) {
-		_, failure := s.PeerState() // which the engine reports only once
-		err = cmp.Or(failure, err)
+		_, failure := s.PeerState()             // which the engine reports only once
+		if !errors.Is(failure, net.ErrClosed) { // as it is once a relay has finished
+			err = cmp.Or(failure, err)
+		}
 	}
 	return 0, c.wrap("write", err, timeout)
+}
+
+func (c *conn) closeWrite() error {
+	if r := c.relay.Load(); r != nil {
+		return c.wrap("close", r.closeWrite(), -1)
+	}
+	return c.wrap("close", c.stream.CloseWrite(), -1)
 }
 
 // wrap gives the cause of a call's failure its context.
@@ -175,9 +215,27 @@ func (c *conn) localAddress() (string, error) {
 	return c.network + "://" + c.local.String(), nil
 }
 
-func (c *conn) closesInBackground() bool { return c.nonBlocking.Load() || c.watch.inUse.Load() }
+func (c *conn) remoteAddress() string { return c.network + "://" + c.remote.String() }
+
+func (c *conn) optionSet() *optionSet { return c.options }
+
+func (c *conn) openSocket(rs *relays) (int, error) {
+	if c.relay.Load() != nil {
+		return 0, errRelayed
+	}
+	return rs.connect(c)
+}
+
+// A relay has a background of its own.
+func (c *conn) closesInBackground() bool {
+	return c.relay.Load() == nil && (c.nonBlocking.Load() || c.watch.inUse.Load())
+}
 
 func (c *conn) close() error {
+	if r := c.relay.Load(); r != nil {
+		r.release(c)
+		return nil
+	}
 	c.cancelDial()
 	if <-c.dialled; c.dialErr != nil {
 		return nil

@@ -24,6 +24,9 @@ var ErrWouldBlock = failure(syscall.EAGAIN, "the call would block")
 
 var errClosed = failure(syscall.EBADF, "the handle has been closed")
 
+// errRelayed is the error of a read or an accept that belongs to the handle's socket.
+var errRelayed = failure(syscall.EBUSY, "the handle has a socket, which gets all that arrives")
+
 // notReady returns the error of a call whose timeout has passed.
 func notReady(op string, timeout time.Duration) error {
 	if timeout == 0 {

@@ -82,7 +82,7 @@ func (f *fixture) expect(err error, errnos ...syscall.Errno) {
 
 // listen returns a listener, and the address to dial.
 func (f *fixture) listen() (ID, string) {
-	l := must(f.Listen(f.listenOn))
+	l := must(f.Listen(f.listenOn, false))
 	return l, f.dialAs + "://" + must(f.object(l)).(*listener).inner.Addr().String()
 }
 

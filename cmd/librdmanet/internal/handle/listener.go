@@ -3,6 +3,7 @@ package handle
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
@@ -19,21 +20,23 @@ type listener struct {
 	inner   policy.Acceptor
 	address string
 	feeder  sync.WaitGroup
+	options optionSet            // which each accepted connection starts with
+	gate    atomic.Pointer[gate] // set once the handle has a socket; the gate then owns the listener
 
-	mu      sync.Mutex    // guards the rest
-	changed chan struct{} // closed and replaced when the rest changes
+	mu      sync.Mutex // guards the rest
+	changed broadcast  // announces each change of the rest
 	conns   []policy.Conn
 	err     error // of the Accept after those; no other starts until this has been reported
 	closed  bool
 }
 
-func listen(address string, callbacks *callbackQueue) (*listener, error) {
+func listen(address string, reusePort bool, callbacks *callbackQueue) (*listener, error) {
 	network, hostport, _ := policy.SplitAddress(address) // withScheme has checked it
-	inner, err := policy.ListenConfig{}.Listen(context.Background(), network, hostport)
+	inner, err := policy.ListenConfig{ReusePort: reusePort}.Listen(context.Background(), network, hostport)
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{inner: inner, address: network + "://" + inner.Addr().String(), changed: make(chan struct{})}
+	l := &listener{inner: inner, address: network + "://" + inner.Addr().String()}
 	l.watch.init(l, callbacks)
 	l.feeder.Go(l.feed)
 	return l, nil
@@ -53,24 +56,22 @@ func (l *listener) feed() {
 		if l.err = err; err == nil {
 			l.conns = append(l.conns, c)
 		}
-		l.announceChange()
+		l.changed.announce()
 	}
 }
 
 // awaitChange reports whether a change came in time. It releases the lock meanwhile.
 func (l *listener) awaitChange(limit limit) bool {
-	changed := l.changed
+	changed := l.changed.next()
 	l.mu.Unlock()
 	defer l.mu.Lock()
 	return limit.await(changed)
 }
 
-func (l *listener) announceChange() {
-	close(l.changed)
-	l.changed = make(chan struct{})
-}
-
 func (l *listener) accept(timeout time.Duration) (policy.Conn, error) {
+	if l.gate.Load() != nil {
+		return policy.Conn{}, errRelayed
+	}
 	c, err := l.next(timeout)
 	l.watch.used(engine.Reading, err != nil)
 	return c, err
@@ -93,7 +94,7 @@ func (l *listener) next(timeout time.Duration) (c policy.Conn, err error) {
 	default:
 		err, l.err = l.err, nil
 	}
-	l.announceChange()
+	l.changed.announce()
 	return c, err
 }
 
@@ -119,14 +120,31 @@ func (l *listener) watcher() *watch { return &l.watch }
 
 func (l *listener) localAddress() (string, error) { return l.address, nil }
 
+func (l *listener) optionSet() *optionSet { return &l.options }
+
+func (l *listener) openSocket(rs *relays) (int, error) {
+	if l.gate.Load() != nil {
+		return 0, errRelayed
+	}
+	return rs.listen(l)
+}
+
 // The port must be free when Close returns, and that waits for no peer.
 func (l *listener) closesInBackground() bool { return false }
 
-// close resets the connections that the program never accepted, as the kernel would.
 func (l *listener) close() error {
+	if g := l.gate.Load(); g != nil {
+		g.release()
+		return nil
+	}
+	return l.stop()
+}
+
+// stop resets the connections that the program never accepted, as the kernel would.
+func (l *listener) stop() error {
 	l.mu.Lock()
 	l.closed = true
-	l.announceChange()
+	l.changed.announce()
 	l.mu.Unlock()
 	err := l.inner.Close()
 	l.feeder.Wait()

@@ -22,6 +22,10 @@ func writeSocket(fd uintptr, p []byte) (int, error) {
 	return unix.SendmsgN(int(fd), p, nil, nil, unix.MSG_NOSIGNAL)
 }
 
+func socketOption(fd uintptr, name int) (int, error) {
+	return unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, name)
+}
+
 func pollSocket(fd uintptr, d engine.Direction) bool {
 	fds := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 	if d == engine.Writing {

@@ -53,6 +53,10 @@ func writeSocket(fd uintptr, p []byte) (int, error) {
 	return int(n), err
 }
 
+func socketOption(fd uintptr, name int) (int, error) {
+	return windows.GetsockoptInt(windows.Handle(fd), windows.SOL_SOCKET, name)
+}
+
 func pollSocket(fd uintptr, d engine.Direction) bool {
 	request := wsaPollFD{fd: fd, events: pollRdNorm}
 	if d == engine.Writing {

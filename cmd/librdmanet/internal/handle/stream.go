@@ -1,6 +1,7 @@
 package handle
 
 import (
+	"net"
 	"time"
 
 	"github.com/rdmanet/rdmanet/internal/engine"
@@ -30,7 +31,10 @@ type stream interface {
 	// WriteWithin writes p in one piece, or returns how much it wrote and why it stopped.
 	WriteWithin(p []byte, timeout time.Duration) (int, error)
 
+	SetKeepAliveConfig(net.KeepAliveConfig) error
 	SetLinger(sec int) error
+	SetReadBuffer(bytes int) error
+	CloseRead() error
 	CloseWrite() error
 	Close() error
 }

@@ -23,6 +23,8 @@ const firstID ID = 1 << 30
 type object interface {
 	watcher() *watch
 	localAddress() (string, error)
+	optionSet() *optionSet
+	openSocket(*relays) (int, error)
 
 	// closesInBackground reports whether Close must not wait for close.
 	closesInBackground() bool
@@ -37,10 +39,15 @@ type Table struct {
 
 	objects   sync.Map // from ID to object
 	callbacks callbackQueue
+	relays    relays
 
-	mu   sync.Mutex // guards last
+	mu   sync.Mutex // guards last, and keeps a handle from being closed while it gets its socket
 	last ID
 }
+
+// OnPrivateDescriptor has note called with true for each new descriptor that a fork of the
+// process must close, and with false before this process closes it. Call it before the rest.
+func (t *Table) OnPrivateDescriptor(note func(fd int, private bool)) { t.relays.onPrivate = note }
 
 // add gives o the next ID. Only after a billion others does an ID come up again.
 func (t *Table) add(o object) ID {
@@ -113,13 +120,14 @@ func (t *Table) FinishDial(id ID, timeout time.Duration) error {
 	return err
 }
 
-// Listen listens on address.
-func (t *Table) Listen(address string) (ID, error) {
+// Listen listens on address. reusePort lets other processes listen there too.
+func (t *Table) Listen(address string, reusePort bool) (ID, error) {
 	address, err := withScheme("listen", address)
 	if err != nil {
 		return 0, err
 	}
-	l, err := listen(address, &t.callbacks)
+	t.relays.sweep()
+	l, err := listen(address, reusePort, &t.callbacks)
 	if err != nil {
 		return 0, err
 	}
@@ -140,7 +148,7 @@ func (t *Table) Accept(id ID, timeout time.Duration) (ID, error) {
 	if err != nil {
 		return 0, err
 	}
-	c := newConn(timeout, &t.callbacks)
+	c := newConn(timeout, l.options.inherit(), &t.callbacks)
 	if c.establish(accepted, nil); c.dialErr != nil {
 		return 0, c.dialErr
 	}
@@ -171,12 +179,65 @@ func (t *Table) CloseWrite(id ID) error {
 	if err != nil {
 		return err
 	}
-	return c.wrap("close", c.stream.CloseWrite(), -1)
+	return c.closeWrite()
 }
+
+// CloseRead makes reads return the end of the stream.
+func (t *Table) CloseRead(id ID) error {
+	c, err := t.established(id)
+	if err != nil {
+		return err
+	}
+	return c.wrap("close", c.stream.CloseRead(), -1)
+}
+
+// SetOption sets an option of a connection, or of those that a listener accepts from now on.
+func (t *Table) SetOption(id ID, option Option, value int) error {
+	o, err := t.object(id)
+	if err != nil {
+		return err
+	}
+	return o.optionSet().set(option, value)
+}
+
+// Option returns the value of an option.
+func (t *Table) Option(id ID, option Option) (int, error) {
+	o, err := t.object(id)
+	if err != nil {
+		return 0, err
+	}
+	return o.optionSet().get(option)
+}
+
+// Socket returns a Unix socket that carries a connection's bytes, or a listener's
+// connections. The caller owns it.
+func (t *Table) Socket(id ID) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o, err := t.object(id)
+	if err != nil {
+		return 0, err
+	}
+	return o.openSocket(&t.relays)
+}
+
+// Adopt returns a new handle for the connection that the socket fd carries.
+func (t *Table) Adopt(fd int) (ID, error) {
+	c, err := t.relays.adopt(fd, &t.callbacks)
+	if err != nil {
+		return 0, err
+	}
+	return t.add(c), nil
+}
+
+// SocketsBusy reports whether a write to a socket, or its close, has yet to reach its connection.
+func (t *Table) SocketsBusy() bool { return t.relays.busy() }
 
 // Close frees a handle, whatever it returns.
 func (t *Table) Close(id ID) error {
+	t.mu.Lock()
 	value, ok := t.objects.LoadAndDelete(id)
+	t.mu.Unlock()
 	if !ok {
 		return notOpen(id)
 	}
@@ -208,7 +269,7 @@ func (t *Table) RemoteAddress(id ID) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return c.network + "://" + c.remote.String(), nil
+	return c.remoteAddress(), nil
 }
 
 // Descriptor returns a file descriptor that is readable and writable when the handle is.

@@ -254,7 +254,7 @@ func TestAddresses(t *testing.T) {
 	f := &fixture{T: t}
 	for _, address := range []string{"", "9000", "host", "udp://host:1", "soft://host:1/path", "soft://127.0.0.1:99999"} {
 		f.expect(errOf(f.Dial(address, forever)), syscall.EINVAL)
-		f.expect(errOf(f.Listen(address)), syscall.EINVAL)
+		f.expect(errOf(f.Listen(address, false)), syscall.EINVAL)
 	}
 	for given, want := range map[string]string{"node7:1": "auto://node7:1", "SOFT6://[::1]:1/": "soft6://[::1]:1"} {
 		if got, err := withScheme("dial", given); got != want {

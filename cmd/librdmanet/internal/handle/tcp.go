@@ -117,6 +117,18 @@ func (t *tcpConn) wait(d engine.Direction) <-chan struct{} {
 	return t.waits[d]
 }
 
+// bufferSize returns the kernel's value of ReadBuffer or WriteBuffer.
+func (t *tcpConn) bufferSize(option Option) (size int, err error) {
+	name := syscall.SO_RCVBUF
+	if option == WriteBuffer {
+		name = syscall.SO_SNDBUF
+	}
+	if closed := t.raw.Control(func(fd uintptr) { size, err = socketOption(fd, name) }); closed != nil {
+		return 0, net.ErrClosed
+	}
+	return size, err
+}
+
 func (t *tcpConn) Ready(d engine.Direction) bool { return socketReady(t.raw, d) }
 
 func (t *tcpConn) Await(d engine.Direction) { <-t.wait(d) }
