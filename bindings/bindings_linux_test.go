@@ -44,6 +44,22 @@ func TestPython(t *testing.T) {
 	language{echo, echo, []string{"python3", "-B", "python/test_rdmanet.py"}, 100}.run(t)
 }
 
+// TestPythonSuites runs other people's code on the binding. That comes from Debian's
+// packages, which only Debian's Python finds.
+func TestPythonSuites(t *testing.T) {
+	network, host := "soft", "127.0.0.1"
+	if address := os.Getenv("RDMANET_TEST_ADDR"); address != "" {
+		network, host = "rdma", address
+	}
+	python := []string{"/usr/bin/python3", "-B"}
+	needLibrary(t)
+	t.Parallel() // CPython's tests mostly sleep, so the others run meanwhile
+	t.Run("CPython", func(t *testing.T) { output(t, python, "python/test_cpython.py", "soft") })
+	t.Run("frameworks", func(t *testing.T) {
+		output(t, python, "python/test_frameworks.py", network+"://"+net.JoinHostPort(host, "0"))
+	})
+}
+
 func TestRuby(t *testing.T) {
 	echo := []string{"ruby", "-w", "ruby/echo.rb"}
 	language{echo, echo, []string{"ruby", "-w", "ruby/test_rdmanet.rb"}, 20}.run(t)
@@ -56,10 +72,15 @@ func TestDotnet(t *testing.T) {
 
 func program(name string) []string { return []string{filepath.Join(built, name)} }
 
-func (l language) run(t *testing.T) {
+func needLibrary(t *testing.T) {
 	if built == "" {
 		t.Skip("scripts/test-lib builds the library and runs this")
 	}
+}
+
+func (l language) run(t *testing.T) {
+	needLibrary(t)
+	t.Parallel()
 	hosts := map[string]string{"soft": "127.0.0.1", "tcp": "127.0.0.1"}
 	if host := os.Getenv("RDMANET_TEST_ADDR"); host != "" {
 		hosts["rdma"] = host
