@@ -4,7 +4,9 @@
 ECHO, LISTEN = ARGV.shift(2)
 
 require "minitest/autorun"
+require "openssl"
 require "stringio"
+require "tempfile"
 require "timeout"
 require_relative "rdmanet"
 
@@ -118,6 +120,153 @@ class SocketTest < Minitest::Test
     assert_predicate RDMANet, :available?
     assert_equal [RDMANet.device, RDMANet.rate], [@conn.device, @conn.rate]
     assert_operator @conn.rate, :>, 0
+  end
+
+  # Yields both ends of a new connection.
+  def with_pair
+    RDMANet::Server.open(LISTEN) do |server|
+      RDMANet::Socket.open(server.local_address) do |client|
+        accepted = server.accept
+        yield client, accepted
+      ensure
+        accepted&.close
+      end
+    end
+  end
+
+  def outcome
+    yield
+  rescue StandardError => e
+    e.class
+  end
+
+  TEXT = "one\r\ntwo\n\n\nthree;four five\nsix\nseven\n\neight"
+  READS = [
+    ->(io) { [io.recv(3, Socket::MSG_PEEK), io.recv(2), io.recv(6, Socket::MSG_WAITALL), io.sysread(1), io.read] },
+    ->(io) { [io.gets(chomp: true), io.gets(""), io.gets(";"), io.gets(3), io.gets("\n", 99), io.gets(0), io.gets(nil), io.gets] },
+    ->(io) { [io.getc, io.getbyte, io.readchar, io.readbyte, io.ungetbyte(65), io.ungetc("bc"), io.readline, io.readlines(chomp: true)] },
+    ->(io) { [io.each_byte.first(2), io.each_char.first(2), io.each_line(4).to_a, io.eof?, io.getc, io.read(1), io.read, io.recv(1)] },
+    ->(io) { [io.read(2, +"old"), io.readpartial(0), io.read_nonblock(2), io.external_encoding, io.binmode?, io.sync] },
+    ->(io) { io.read.then { io.readline } },
+    ->(io) { io.read.then { io.readbyte } },
+    ->(io) { io.read(-1) },
+    ->(io) { io.close.then { io.gets } }
+  ].freeze
+
+  def test_reads_are_as_tcp_sockets
+    TCPServer.open("127.0.0.1", 0) do |server|
+      READS.product([false, true]) do |read, through_io|
+        expected = TCPSocket.open("127.0.0.1", server.addr[1]) do |tcp|
+          server.accept.tap { |peer| peer.write(TEXT) }.close
+          outcome { read.call(tcp) }
+        end
+        with_pair do |client, peer|
+          client.to_io if through_io
+          peer.tap { peer.write(TEXT) }.close_write
+          assert_equal expected, outcome { read.call(client) }, "the reads at line #{read.source_location[1]}"
+        end
+      end
+    end
+  end
+
+  def test_writes_are_as_tcp_sockets
+    write = lambda do |io|
+      [io.puts([], [1, [nil]], "é"), io.print(1, :a), io.printf("%03d", 7), io.putc(65), io.syswrite("s"), io.send("sent", 0), io.shutdown(:WR)]
+    end
+    TCPServer.open("127.0.0.1", 0) do |server|
+      TCPSocket.open("127.0.0.1", server.addr[1]) { |tcp| assert_equal [write.call(tcp), server.accept.read], [write.call(@conn), @conn.read] }
+    end
+  end
+
+  def test_threads_do_not_mix_their_lines
+    lines = %w[a b c].map { |letter| "#{letter * 700_000}\n" }
+    writers = lines.map { |line| Thread.new { @conn.write(line) } }
+    assert lines == Array.new(3) { Thread.new { @conn.gets } }.map(&:value).sort
+    writers.each(&:join)
+  end
+
+  def test_the_io_carries_the_bytes_in_order
+    @conn.write("one\ntwo\n")
+    assert_equal "one\n", @conn.gets
+    assert_equal [@conn], IO.select([@conn]).first
+    assert_equal "two\n", @conn.to_io.gets
+    100.times { |i| (i.even? ? @conn : @conn.to_io).write("#{i} ") }
+    @conn.close_write
+    assert_equal (0...100).map { |i| "#{i} " }.join, @conn.read
+  end
+
+  def test_a_child_process_and_copy_stream
+    with_pair do |client, peer|
+      child = spawn("cat", in: peer, out: peer)
+      peer.close
+      Tempfile.create { |file| IO.copy_stream(file.tap { file.write(TEXT) }.tap(&:rewind), client) }
+      client.close_write
+      assert_equal TEXT, client.read
+      assert_predicate Process.wait2(child).last, :success?
+    end
+  end
+
+  def test_tls
+    context = OpenSSL::SSL::SSLContext.new
+    key = OpenSSL::PKey::EC.generate("prime256v1")
+    certificate = OpenSSL::X509::Certificate.new
+    certificate.public_key = key
+    certificate.not_before = certificate.not_after = Time.now
+    context.add_certificate(certificate.sign(key, "SHA256"), key)
+    with_pair do |client, peer|
+      server = Thread.new { OpenSSL::SSL::SSLSocket.new(peer.to_io, context).accept.tap { |tls| tls.puts(tls.peeraddr[1]) } }
+      tls = OpenSSL::SSL::SSLSocket.new(client.to_io).connect
+      assert_equal "#{client.addr[1]}\n", tls.gets
+      server.join
+      tls.sync_close = true
+      tls.close
+      assert_predicate client, :closed?
+    end
+  end
+
+  def test_options
+    @conn.setsockopt(:TCP, :NODELAY, true)
+    @conn.setsockopt(Socket::IPPROTO_TCP, Socket::TCP_KEEPIDLE, 7)
+    assert_equal [true, 7], [@conn.getsockopt(:TCP, :NODELAY).bool, @conn.getsockopt(:TCP, :KEEPIDLE).int]
+    assert_raises(Errno::ENOPROTOOPT) { @conn.setsockopt(:IP, :TTL, 1) }
+    assert_raises(Errno::EINVAL) { @conn.setsockopt(:TCP, :KEEPCNT, 0) }
+  end
+
+  def test_a_reset_is_no_end_of_file
+    [false, true].each do |through_io|
+      with_pair do |client, peer|
+        client.to_io if through_io
+        peer.setsockopt(Socket::Option.linger(true, 0))
+        peer.close
+        2.times { assert_raises(Errno::ECONNRESET) { client.read } }
+      end
+    end
+  end
+
+  def test_shutdown_wakes_a_reader
+    reader = Thread.new { @conn.read }
+    Thread.pass until reader.status == "sleep"
+    @conn.shutdown(:RD)
+    assert_equal "", reader.value
+  end
+
+  def test_a_server_in_select
+    RDMANet::Server.open(LISTEN) do |server|
+      assert_nil IO.select([server], [], [], 0)
+      RDMANet::Socket.open(server.local_address) do |client|
+        IO.select([server])
+        accepted = server.accept_nonblock
+        accepted.tap { accepted.write(accepted.peeraddr.inspect) }.close
+        assert_equal client.addr.inspect, client.read
+      end
+    end
+  end
+
+  def test_reuse_port
+    RDMANet::Server.open("tcp://127.0.0.1:0", reuse_port: true) do |first|
+      assert_equal first.addr, RDMANet::Server.open(first.local_address, reuse_port: true, &:addr)
+      assert_raises(Errno::EADDRINUSE) { RDMANet::Server.new(first.local_address) }
+    end
   end
 
   def test_server
