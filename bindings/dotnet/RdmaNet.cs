@@ -3,6 +3,8 @@
 #nullable enable
 using System;
 using System.IO;
+using System.Net;
+using System.Net.Sockets;
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
 using System.Threading;
@@ -10,9 +12,31 @@ using System.Threading.Tasks;
 
 namespace RdmaNet;
 
-/// <summary>A failure of the library's.</summary>
-public sealed class RdmaException(int errno, string message) : IOException(message)
+/// <summary>A failure of the library's. As with NetworkStream, the inner exception is a SocketException.</summary>
+public sealed class RdmaException(int errno, string message) : IOException(message, new SocketException((int)Translate(errno)))
 {
+    // Each pair has Linux's number, and that of the C runtime of Windows.
+    private static SocketError Translate(int errno) => (OperatingSystem.IsWindows() ? (0, errno) : (errno, 0)) switch
+    {
+        (6, _) or (_, 6) => SocketError.HostNotFound,
+        (11, _) or (_, 11) => SocketError.WouldBlock,
+        (13, _) or (_, 13) => SocketError.AccessDenied,
+        (22, _) or (_, 22) => SocketError.InvalidArgument,
+        (24, _) or (_, 24) => SocketError.TooManyOpenSockets,
+        (32, _) or (_, 32) => SocketError.Shutdown,
+        (98, _) or (_, 100) => SocketError.AddressAlreadyInUse,
+        (99, _) or (_, 101) => SocketError.AddressNotAvailable,
+        (100, _) or (_, 116) => SocketError.NetworkDown,
+        (101, _) or (_, 118) => SocketError.NetworkUnreachable,
+        (103, _) or (_, 106) => SocketError.ConnectionAborted,
+        (104, _) or (_, 108) => SocketError.ConnectionReset,
+        (107, _) or (_, 126) => SocketError.NotConnected,
+        (110, _) or (_, 138) => SocketError.TimedOut,
+        (111, _) or (_, 107) => SocketError.ConnectionRefused,
+        (113, _) or (_, 110) => SocketError.HostUnreachable,
+        _ => SocketError.SocketError,
+    };
+
     /// <summary>The value from the system's errno.h, as rdmanet.h lists them.</summary>
     public int Errno { get; } = errno;
 }
@@ -34,6 +58,10 @@ public static class Rdma
 public sealed class RdmaStream : Stream
 {
     private readonly Handle handle;
+
+    // Each is held for a whole call, so that calls that overlap take turns, as a Socket's do.
+    private readonly SemaphoreSlim reader = new(1), writer = new(1);
+    private int readTimeout = Timeout.Infinite, writeTimeout = Timeout.Infinite;
 
     internal RdmaStream(Handle handle) => this.handle = handle;
 
@@ -63,6 +91,11 @@ public sealed class RdmaStream : Stream
 
     public string RemoteAddress => handle.Text(C.rdmanet_remote_address);
 
+    public IPEndPoint LocalEndPoint => C.EndPoint(LocalAddress);
+    public IPEndPoint RemoteEndPoint => C.EndPoint(RemoteAddress);
+
+    public RdmaOptions Options => new(handle);
+
     /// <summary>The name of the connection's RDMA device. It throws on soft and TCP.</summary>
     public string Device => handle.Text(C.rdmanet_device);
 
@@ -73,36 +106,85 @@ public sealed class RdmaStream : Stream
     public override bool CanWrite => !handle.IsClosed;
     public override bool CanSeek => false;
     public override bool CanTimeout => true;
-    public override int ReadTimeout { get; set; } = Timeout.Infinite;
-    public override int WriteTimeout { get; set; } = Timeout.Infinite;
+    public override int ReadTimeout { get => readTimeout; set => readTimeout = CheckTimeout(value); }
+    public override int WriteTimeout { get => writeTimeout; set => writeTimeout = CheckTimeout(value); }
 
-    public override int Read(Span<byte> buffer) => (int)handle.Check(C.Read(handle.Id, buffer, ReadTimeout));
+    private static int CheckTimeout(int value) =>
+        value is > 0 or Timeout.Infinite ? value : throw new ArgumentOutOfRangeException(nameof(value), "A timeout must be positive or infinite.");
+
+    private static void TakeTurn(SemaphoreSlim turn, int timeout)
+    {
+        if (!turn.Wait(timeout)) throw new RdmaException(C.ETIMEDOUT, "The timeout has passed during an earlier call.");
+    }
+
+    /// <summary>Whether a read or a write would return at once, after waiting up to that many milliseconds.</summary>
+    public bool Poll(int timeout, SelectMode mode) => handle.Poll(timeout, mode switch
+    {
+        SelectMode.SelectRead => C.Readable,
+        SelectMode.SelectWrite => C.Writable,
+        _ => throw new NotSupportedException("A failure shows as both SelectRead and SelectWrite."),
+    });
+
+    /// <summary>With an empty buffer, it waits until a read would not.</summary>
+    public override int Read(Span<byte> buffer)
+    {
+        TakeTurn(reader, ReadTimeout);
+        try
+        {
+            return (int)handle.Check(buffer.IsEmpty ? C.rdmanet_wait(handle.Id, C.Readable, ReadTimeout) : C.Read(handle.Id, buffer, ReadTimeout));
+        }
+        finally
+        {
+            reader.Release();
+        }
+    }
 
     public override void Write(ReadOnlySpan<byte> buffer)
     {
-        while (!buffer.IsEmpty) buffer = buffer[(int)handle.Check(C.Write(handle.Id, buffer, WriteTimeout))..];
+        ObjectDisposedException.ThrowIf(handle.IsClosed, this);
+        TakeTurn(writer, WriteTimeout);
+        try
+        {
+            while (!buffer.IsEmpty) buffer = buffer[(int)handle.Check(C.Write(handle.Id, buffer, WriteTimeout))..];
+        }
+        finally
+        {
+            writer.Release();
+        }
     }
 
     /// <summary>A cancelled read takes no bytes. With an empty buffer, it waits until a read would not.</summary>
-    public override ValueTask<int> ReadAsync(Memory<byte> buffer, CancellationToken cancellationToken = default) =>
-        buffer.IsEmpty
-            ? AwaitBytesAsync(cancellationToken)
-            : handle.RetryAsync(C.Readable, buffer, static (id, memory) => C.Read(id, memory.Span, 0), cancellationToken);
-
-    private async ValueTask<int> AwaitBytesAsync(CancellationToken cancellationToken)
+    public override async ValueTask<int> ReadAsync(Memory<byte> buffer, CancellationToken cancellationToken = default)
     {
-        await handle.WhenReady(C.Readable).WaitAsync(cancellationToken).ConfigureAwait(false);
-        return Read([]);
+        await reader.WaitAsync(cancellationToken).ConfigureAwait(false);
+        try
+        {
+            return await handle.RetryAsync(C.Readable, buffer, TryRead, cancellationToken).ConfigureAwait(false);
+        }
+        finally
+        {
+            reader.Release();
+        }
+
+        static long TryRead(int id, Memory<byte> memory) => memory.IsEmpty ? C.rdmanet_wait(id, C.Readable, 0) : C.Read(id, memory.Span, 0);
     }
 
     /// <summary>A cancelled write may have sent a start of the buffer.</summary>
     public override async ValueTask WriteAsync(ReadOnlyMemory<byte> buffer, CancellationToken cancellationToken = default)
     {
-        do
+        await writer.WaitAsync(cancellationToken).ConfigureAwait(false);
+        try
         {
-            int sent = await handle.RetryAsync(C.Writable, buffer, static (id, memory) => C.Write(id, memory.Span, 0), cancellationToken).ConfigureAwait(false);
-            buffer = buffer[sent..];
-        } while (!buffer.IsEmpty);
+            do
+            {
+                int sent = await handle.RetryAsync(C.Writable, buffer, static (id, memory) => C.Write(id, memory.Span, 0), cancellationToken).ConfigureAwait(false);
+                buffer = buffer[sent..];
+            } while (!buffer.IsEmpty);
+        }
+        finally
+        {
+            writer.Release();
+        }
     }
 
     public override int Read(byte[] buffer, int offset, int count) => Read(Slice(buffer, offset, count).Span);
@@ -133,6 +215,13 @@ public sealed class RdmaStream : Stream
     /// <summary>Ends the stream to the peer. Reading goes on.</summary>
     public void CloseWrite() => handle.Check(C.rdmanet_close_write(handle.Id));
 
+    /// <summary>Is Socket's. After Receive, reads return 0, those that wait too.</summary>
+    public void Shutdown(SocketShutdown how)
+    {
+        if (how != SocketShutdown.Receive) CloseWrite();
+        if (how != SocketShutdown.Send) handle.Check(C.rdmanet_close_read(handle.Id));
+    }
+
     public override void Flush() { }
     public override Task FlushAsync(CancellationToken cancellationToken) => Task.CompletedTask;
 
@@ -149,11 +238,20 @@ public sealed class RdmaStream : Stream
 }
 
 /// <summary>A listener. Dispose ends the calls that wait.</summary>
-public sealed class RdmaListener(string address) : IDisposable
+/// <param name="address">The address to listen on.</param>
+/// <param name="reusePort">SO_REUSEPORT, which lets other processes listen on the same port.</param>
+public sealed class RdmaListener(string address, bool reusePort = false) : IDisposable
 {
-    private readonly Handle handle = new(C.rdmanet_listen(C.Address(address)));
+    private readonly Handle handle = new(C.rdmanet_listen_with(C.Address(address), reusePort ? C.ReusePort : 0));
 
     public string LocalAddress => handle.Text(C.rdmanet_local_address);
+    public IPEndPoint LocalEndPoint => C.EndPoint(LocalAddress);
+
+    /// <summary>The options that connections accepted from now on start with.</summary>
+    public RdmaOptions Options => new(handle);
+
+    /// <summary>Whether Accept would return at once.</summary>
+    public bool Pending() => handle.Poll(0, C.Readable);
 
     public RdmaStream Accept(int timeout = Timeout.Infinite) => new(new Handle((int)handle.Check(C.rdmanet_accept(handle.Id, timeout))));
 
@@ -161,6 +259,40 @@ public sealed class RdmaListener(string address) : IDisposable
         new(new Handle(await handle.RetryAsync(C.Readable, 0, static (id, _) => C.rdmanet_accept(id, 0), cancellationToken).ConfigureAwait(false)));
 
     public void Dispose() => handle.Dispose();
+}
+
+/// <summary>The socket options of a connection or a listener. rdmanet.h describes each.</summary>
+public sealed class RdmaOptions
+{
+    private readonly Handle handle;
+
+    internal RdmaOptions(Handle handle) => this.handle = handle;
+
+    private enum Option { KeepAlive = 1, KeepIdle, KeepInterval, KeepCount, Linger, ReadBuffer, WriteBuffer, NoDelay }
+
+    private int this[Option option]
+    {
+        get
+        {
+            handle.Check(C.rdmanet_get_option(handle.Id, (int)option, out int value));
+            return value;
+        }
+        set => handle.Check(C.rdmanet_set_option(handle.Id, (int)option, value));
+    }
+
+    public bool KeepAlive { get => this[Option.KeepAlive] != 0; set => this[Option.KeepAlive] = value ? 1 : 0; }
+    public int TcpKeepAliveTime { get => this[Option.KeepIdle]; set => this[Option.KeepIdle] = value; }
+    public int TcpKeepAliveInterval { get => this[Option.KeepInterval]; set => this[Option.KeepInterval] = value; }
+    public int TcpKeepAliveRetryCount { get => this[Option.KeepCount]; set => this[Option.KeepCount] = value; }
+    public int ReceiveBufferSize { get => this[Option.ReadBuffer]; set => this[Option.ReadBuffer] = value; }
+    public int SendBufferSize { get => this[Option.WriteBuffer]; set => this[Option.WriteBuffer] = value; }
+    public bool NoDelay { get => this[Option.NoDelay] != 0; set => this[Option.NoDelay] = value ? 1 : 0; }
+
+    public LingerOption LingerState
+    {
+        get => this[Option.Linger] is >= 0 and var seconds ? new(true, seconds) : new(false, 0);
+        set => this[Option.Linger] = value.Enabled ? value.LingerTime : -1;
+    }
 }
 
 // A SafeHandle would put off the close until blocked calls had returned, and the library
@@ -186,6 +318,12 @@ internal sealed class Handle(int result) : IDisposable
         string text = C.Text(function, Id);
         GC.KeepAlive(this);
         return text;
+    }
+
+    public bool Poll(int timeout, int readiness)
+    {
+        int result = C.rdmanet_wait(Id, readiness, timeout);
+        return result != -C.EAGAIN && result != -C.ETIMEDOUT && Check(result) == 0;
     }
 
     // Repeats a call that has a timeout of 0, each time the event comes, until it is done.
@@ -238,7 +376,8 @@ internal sealed class Handle(int result) : IDisposable
 // The functions of rdmanet.h.
 internal static unsafe class C
 {
-    public const int Host = 0, Readable = 1, Writable = 2, EAGAIN = 11;
+    public const int Host = 0, Readable = 1, Writable = 2, ReusePort = 1, EAGAIN = 11;
+    public static readonly int ETIMEDOUT = OperatingSystem.IsWindows() ? 138 : 110;
     private const int EBADF = 9, NameMax = 128; // both errnos are the same on Linux and Windows
     private const string Library = "rdmanet";
 
@@ -253,6 +392,8 @@ internal static unsafe class C
 
     public static string Address(string address) =>
         address.Contains('\0') ? throw new ArgumentException("The address contains a null character.", nameof(address)) : address;
+
+    public static IPEndPoint EndPoint(string address) => IPEndPoint.Parse(address.Split("://")[1]);
 
     public static string Text(TextFunction function, int handle)
     {
@@ -272,11 +413,15 @@ internal static unsafe class C
 
     [DllImport(Library)] public static extern int rdmanet_dial([MarshalAs(UnmanagedType.LPUTF8Str)] string address, int timeout);
     [DllImport(Library)] public static extern int rdmanet_finish_dial(int conn, int timeout);
-    [DllImport(Library)] public static extern int rdmanet_listen([MarshalAs(UnmanagedType.LPUTF8Str)] string address);
+    [DllImport(Library)] public static extern int rdmanet_listen_with([MarshalAs(UnmanagedType.LPUTF8Str)] string address, int flags);
     [DllImport(Library)] public static extern int rdmanet_accept(int listener, int timeout);
     [DllImport(Library)] private static extern nint rdmanet_read(int conn, byte* buffer, nuint count, int timeout);
     [DllImport(Library)] private static extern nint rdmanet_write(int conn, byte* buffer, nuint count, int timeout);
     [DllImport(Library)] public static extern int rdmanet_close_write(int conn);
+    [DllImport(Library)] public static extern int rdmanet_close_read(int conn);
+    [DllImport(Library)] public static extern int rdmanet_set_option(int handle, int option, int value);
+    [DllImport(Library)] public static extern int rdmanet_get_option(int handle, int option, out int value);
+    [DllImport(Library)] public static extern int rdmanet_wait(int handle, int readiness, int timeout);
     [DllImport(Library)] public static extern int rdmanet_close(int handle);
     [DllImport(Library)] public static extern int rdmanet_finish_closes(int timeout);
     [DllImport(Library)] public static extern int rdmanet_notify(int handle, int readiness, delegate* unmanaged[Cdecl]<nint, void> callback, nint arg);

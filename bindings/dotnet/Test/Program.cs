@@ -1,8 +1,9 @@
 // Tests RdmaNet.cs. The arguments are the address of an echo server, and one to listen on.
 using System.Diagnostics;
+using System.Net.Sockets;
 using RdmaNet;
 
-const int ENODEV = 19, EINVAL = 22, ETIMEDOUT = 110, ECONNREFUSED = 111;
+const int ENODEV = 19, EINVAL = 22, EADDRINUSE = 98, ETIMEDOUT = 110, ECONNREFUSED = 111;
 string echo = args[0], listen = args[1];
 var data = new byte[16 << 20];
 new Random(1).NextBytes(data);
@@ -51,6 +52,53 @@ await Run("Dispose ends the calls that wait", async () =>
     await Throws<ObjectDisposedException>(() => waiting);
     await Throws<ObjectDisposedException>(() => blocked);
     Require(!conn.CanRead);
+});
+
+await Run("calls that overlap take turns", async () =>
+{
+    await using var conn = await RdmaStream.ConnectAsync(echo);
+    byte[][] first = [new byte[1], new byte[1], new byte[1]];
+    var reads = first.Select(buffer => conn.ReadAsync(buffer).AsTask()).ToList();
+    var writes = data.Chunk(4 << 20).Select(piece => conn.WriteAsync(piece).AsTask()).ToList();
+    var rest = new byte[data.Length - first.Length];
+    await Task.WhenAll(reads);
+    await conn.ReadExactlyAsync(rest);
+    await Task.WhenAll(writes);
+    Require(first.SelectMany(buffer => buffer).Concat(rest).SequenceEqual(data));
+});
+
+await Run("timeouts, polling and shutdown are as a socket's", async () =>
+{
+    using var listener = new RdmaListener(listen);
+    Require(!listener.Pending());
+    using var client = RdmaStream.Connect(listener.LocalAddress);
+    while (!listener.Pending()) await Task.Delay(1);
+    using var server = listener.Accept();
+    Require(client.LocalEndPoint.Equals(server.RemoteEndPoint) && client.RemoteEndPoint.Equals(listener.LocalEndPoint));
+    await Throws<ArgumentOutOfRangeException>(() => Task.FromResult(client.ReadTimeout = 0));
+    client.ReadTimeout = 20;
+    await FailsAsSocket(SocketError.TimedOut, () => Task.FromResult(client.Read([])));
+    Require(!client.Poll(1, SelectMode.SelectRead) && client.Poll(Timeout.Infinite, SelectMode.SelectWrite));
+    var waiting = server.ReadAsync(new byte[1]).AsTask();
+    server.Shutdown(SocketShutdown.Both);
+    Require(await waiting == 0 && client.Poll(Timeout.Infinite, SelectMode.SelectRead) && client.ReadByte() == -1);
+    await FailsAsSocket(SocketError.Shutdown, () => server.WriteAsync(data).AsTask());
+});
+
+await Run("options", async () =>
+{
+    using var listener = new RdmaListener(listen);
+    listener.Options.LingerState = new LingerOption(true, 0);
+    using var client = RdmaStream.Connect(listener.LocalAddress);
+    client.Options.TcpKeepAliveTime = 7;
+    Require(client.Options is { KeepAlive: true, NoDelay: true, TcpKeepAliveTime: 7, LingerState.Enabled: false });
+    await Fails(EINVAL, () => Task.FromResult(client.Options.TcpKeepAliveRetryCount = 0));
+    listener.Accept().Dispose();
+    await FailsAsSocket(SocketError.ConnectionReset, () => Task.FromResult(client.ReadByte()));
+
+    using var first = new RdmaListener("tcp://127.0.0.1:0", reusePort: true);
+    using var second = new RdmaListener(first.LocalAddress, reusePort: true);
+    await Fails(EADDRINUSE, () => Task.FromResult(new RdmaListener(first.LocalAddress)));
 });
 
 await Run("failed dials", async () =>
@@ -118,6 +166,9 @@ static async Task<T> Throws<T>(Func<Task> action) where T : Exception
 }
 
 static async Task Fails(int errno, Func<Task> action) => Require((await Throws<RdmaException>(action)).Errno == errno);
+
+static async Task FailsAsSocket(SocketError error, Func<Task> action) =>
+    Require((await Throws<IOException>(action)).InnerException is SocketException inner && inner.SocketErrorCode == error);
 
 static async Task Cancelled(Func<CancellationToken, Task> action)
 {
