@@ -15,7 +15,8 @@ need() {
 # need_all: what the tests use. The lab installs its own.
 need_all() {
   need gcc libc6-dev git binutils zip libibverbs-dev librdmacm-dev ibverbs-providers tshark \
-    redis-server postgresql mariadb-server-core openssh-server openssh-client g++ pkg-config python3 ruby ruby-ffi
+    redis-server postgresql mariadb-server-core openssh-server openssh-client g++ pkg-config python3 ruby ruby-ffi \
+    python3-aiohttp python3-uvloop libpython3.11-testsuite
 }
 
 # need_model: what scripts/modelnic/run needs, and the programs that are compared on it. It also
