@@ -28,6 +28,9 @@ need_model() {
   for module in go.mod */go.mod; do go -C "$(dirname "$module")" mod download; done
 }
 
+# need_mpi: what the libfabric provider is built and tested with.
+need_mpi() { need libfabric-dev libfabric-bin openmpi-bin libopenmpi-dev hpcc netpipe-openmpi; }
+
 step() { printf '\n=== [%d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*"; }
 
 # together FUNCTION...: runs the functions side by side, and prints the output of each when it

@@ -196,6 +196,11 @@ func goWait(id C.int, writable C.bool, timeout C.int) C.int64_t {
 	})
 }
 
+//export goPoll
+func goPoll(entries unsafe.Pointer, n C.size_t) C.int64_t {
+	return withHeadroom(func() C.int64_t { return C.int64_t(table.Poll(unsafe.Slice((*handle.Readiness)(entries), n))) })
+}
+
 //export goLocalAddress
 func goLocalAddress(id C.int, buf *C.char, size C.size_t) C.int64_t {
 	return withHeadroom(func() C.int64_t {

@@ -1,6 +1,7 @@
 // The functions of rdmanet.h. They check what must not reach Go, which is a bad pointer or
 // a call after fork, and leave the rest to exports.go.
 #include <errno.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -99,6 +100,11 @@ int rdmanet_notify(int handle, int event, void (*callback)(void *), void *arg) {
 
 int rdmanet_wait(int handle, int event, int timeout_ms) {
 	return check_event(event) ?: IN_GO(goWait(handle, event == RDMANET_WRITABLE, timeout_ms));
+}
+
+int rdmanet_poll(struct rdmanet_readiness *entries, size_t n) {
+	if (n > INT_MAX) return fail(EINVAL, "there are too many entries");
+	return n == 0 ? 0 : check_pointer(entries) ?: IN_GO(goPoll(entries, n));
 }
 
 int rdmanet_local_address(int handle, char *buf, size_t size) { return check_pointer(buf) ?: IN_GO(goLocalAddress(handle, buf, size)); }

@@ -208,6 +208,18 @@ int rdmanet_notify(int handle, int event, void (*callback)(void *arg), void *arg
  */
 int rdmanet_wait(int handle, int event, int timeout_ms);
 
+struct rdmanet_readiness {
+	int handle;
+	short events; /* RDMANET_READABLE, RDMANET_WRITABLE or both */
+	short ready;  /* those of them that hold, as for rdmanet_fd; all, if the handle is not open */
+};
+
+/*
+ * Sets ready in each of n entries, and returns how many have any. It never waits. It looks at the
+ * device itself, so a loop that calls it gets a message sooner than one that sleeps.
+ */
+int rdmanet_poll(struct rdmanet_readiness *entries, size_t n);
+
 /* Room for any address or device name, with its final zero. */
 #define RDMANET_NAME_MAX 128
 

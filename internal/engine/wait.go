@@ -159,3 +159,21 @@ func (c *Conn) Await(d Direction) {
 		c.wait(context.Background(), who, nil)
 	}
 }
+
+// A Round is one look at many connections, by a caller who never waits and will be back soon.
+// That caller does the polling. The zero value is ready.
+type Round struct{ polled *poller.Poller }
+
+// Ready is c's, but first takes what the device has for c, unless the round has just done so.
+func (r *Round) Ready(c *Conn, d Direction) bool {
+	c.runner.mu.Lock()
+	defer c.runner.mu.Unlock()
+	if c.ready(d) {
+		return true
+	}
+	if d == Reading {
+		c.runner.link.NoteReaderWaits()
+	}
+	r.polled = c.runner.callers.PollOnce(r.polled)
+	return c.ready(d)
+}

@@ -84,6 +84,23 @@ func (m *Callers) Poll() {
 	m.mu.Lock()
 }
 
+// PollOnce is Poll for a caller that never waits, and so also looks at a private queue that is worth
+// spinning on. It does nothing if the queue's poller is done. It returns that poller.
+func (m *Callers) PollOnce(done *Poller) *Poller {
+	switch p := m.poller; {
+	case p == done:
+	case !p.opts.Private:
+		m.Poll()
+	case p.maySpin() && p.pollMu.TryLock():
+		m.polls++
+		m.mu.Unlock()
+		p.pollLocked(look{now: p.turns.now()})
+		p.pollMu.Unlock()
+		m.mu.Lock()
+	}
+	return m.poller
+}
+
 // Stats counts what pollers have done for one trunk.
 type Stats struct {
 	Polls uint64 // by its own callers

@@ -18,6 +18,7 @@ enum { MAX_SLOTS = 2 };
 // A device is never freed.
 struct device {
 	struct ibv_device verbs;
+	const void *provider; // NULL; a provider's library looks here to see whether the device is its own
 	uint8_t slot;
 	int index;  // the kernel's number for it, by which librdmacm tells it from the one before
 	ino_t link; // its entry in sysfs

@@ -1,0 +1,195 @@
+// The endpoint: opening, binding, options and closing.
+#include "provider.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+// CLOSE_PATIENCE_S is how long closing waits for messages that were sent to get any further.
+// It is as long as an outage may last by default.
+enum { CLOSE_PATIENCE_S = 120, DEFAULT_MIN_MULTI_RECV = 64 };
+
+static struct endpoint *ep_of(struct fid *fid) { return CONTAINER_OF(fid, struct endpoint, fid.fid); }
+
+static int bind_cq(struct endpoint *ep, struct cq *cq, uint64_t flags) {
+	if (cq->domain != ep->domain || (flags & FI_TRANSMIT && ep->tx.cq) || (flags & FI_RECV && ep->rx.cq)) return -FI_EINVAL;
+	struct cq_binding *bindings[] = {flags & FI_TRANSMIT ? &ep->tx : NULL, flags & FI_RECV ? &ep->rx : NULL};
+	for (int i = 0; i < 2; i++) {
+		if (!bindings[i]) continue;
+		bindings[i]->cq = cq;
+		bindings[i]->selective = flags & FI_SELECTIVE_COMPLETION;
+		cq->users++;
+	}
+	return 0;
+}
+
+static int bind_av(struct endpoint *ep, struct av *av) {
+	if (av->domain != ep->domain || ep->av) return -FI_EINVAL;
+	ep->av = av;
+	av->users++;
+	return 0;
+}
+
+static int bind_object(struct endpoint *ep, struct fid *object, uint64_t flags) {
+	if (ep->enabled) return -FI_EOPBADSTATE;
+	switch (object->fclass) {
+	case FI_CLASS_AV:
+		return bind_av(ep, CONTAINER_OF(object, struct av, fid.fid));
+	case FI_CLASS_CQ:
+		return bind_cq(ep, CONTAINER_OF(object, struct cq, fid.fid), flags);
+	case FI_CLASS_CNTR: // it could count only remote memory accesses, of which there are none
+		return flags & (FI_SEND | FI_RECV) ? -FI_ENOSYS : 0;
+	case FI_CLASS_EQ:
+		return 0;
+	}
+	return -FI_EINVAL;
+}
+
+static int bind_endpoint(struct fid *fid, struct fid *object, uint64_t flags) {
+	struct endpoint *ep = ep_of(fid);
+	lock_domain(ep->domain);
+	int result = bind_object(ep, object, flags);
+	unlock_domain(ep->domain);
+	return result;
+}
+
+static int control(struct fid *fid, int command, void *arg) {
+	struct endpoint *ep = ep_of(fid);
+	if (command != FI_ENABLE) return -FI_ENOSYS;
+	lock_domain(ep->domain);
+	int result = !ep->av ? -FI_ENOAV : !ep->tx.cq && !ep->rx.cq ? -FI_ENOCQ : 0;
+	if (result == 0 && !ep->enabled) {
+		ep->enabled = true;
+		LIST_INSERT_HEAD(&ep->domain->endpoints, ep, link);
+	}
+	unlock_domain(ep->domain);
+	return result;
+}
+
+static ssize_t cancel(struct fid *fid, void *context) {
+	struct endpoint *ep = ep_of(fid);
+	lock_domain(ep->domain);
+	bool found = cancel_receive(ep, context);
+	unlock_domain(ep->domain);
+	return found ? 0 : -FI_ENOENT;
+}
+
+static int get_option(struct fid *fid, int level, int option, void *value, size_t *size) {
+	if (level != FI_OPT_ENDPOINT || option != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
+	if (*size < sizeof(size_t)) return -FI_ETOOSMALL;
+	memcpy(value, &ep_of(fid)->min_multi_recv, *size = sizeof(size_t));
+	return 0;
+}
+
+static int set_option(struct fid *fid, int level, int option, const void *value, size_t size) {
+	struct endpoint *ep = ep_of(fid);
+	if (level != FI_OPT_ENDPOINT || option != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
+	if (size != sizeof(size_t)) return -FI_EINVAL;
+	lock_domain(ep->domain);
+	memcpy(&ep->min_multi_recv, value, size);
+	unlock_domain(ep->domain);
+	return 0;
+}
+
+static int get_name(struct fid *fid, void *address, size_t *size) {
+	size_t room = *size;
+	*size = sizeof(struct address);
+	if (room > 0) memcpy(address, &ep_of(fid)->address, smaller(room, *size));
+	return room < *size ? -FI_ETOOSMALL : 0;
+}
+
+// owes_bytes reports whether closing now would lose a frame, or a message whose send the application takes to be done.
+static bool owes_bytes(const struct endpoint *ep) {
+	for (size_t i = 0; i < ep->peer_count; i++) {
+		const struct peer *peer = ep->peers[i];
+		if (peer->conn && (peer->sender.unreported > 0 || (peer->state == CONNECTED && !STAILQ_EMPTY(&peer->sender.queue)))) return true;
+	}
+	return false;
+}
+
+// drain polls the whole domain, since the peer may be another of its endpoints.
+static void drain(struct endpoint *ep) {
+	for (int64_t worked_at = clock_ns(); owes_bytes(ep) && clock_ns() - worked_at < CLOSE_PATIENCE_S * (int64_t)1000000000;) {
+		struct endpoint *each;
+		LIST_FOREACH(each, &ep->domain->endpoints, link) {
+			if (progress(each) && each == ep) worked_at = clock_ns();
+		}
+		unlock_domain(ep->domain);
+		sched_yield();
+		lock_domain(ep->domain);
+	}
+}
+
+// say_goodbye ends the connections in good order, so that no peer takes this endpoint for dead.
+static void say_goodbye(struct endpoint *ep) {
+	drain(ep);
+	for (size_t i = 0; i < ep->peer_count; i++) {
+		if (ep->peers[i]->conn) send_frame(ep->peers[i], (struct frame){.type = BYE});
+	}
+	drain(ep);
+	for (size_t i = 0; i < ep->peer_count; i++) {
+		struct peer *peer = ep->peers[i];
+		if (peer->conn && peer->sender.unreported > 0) complain("%s has not taken %zu messages", peer->address.text, peer->sender.unreported);
+		if (peer->state == CONNECTED && peer->conn) lib.set_option(peer->conn, RDMANET_LINGER, CLOSE_PATIENCE_S);
+		end_peer(peer, FI_ESHUTDOWN, NULL);
+	}
+	for (size_t i = 0; i < ep->visitor_count; i++) lib.close(ep->visitors[i].conn);
+}
+
+static int close_endpoint(struct fid *fid) {
+	struct endpoint *ep = ep_of(fid);
+	lock_domain(ep->domain);
+	ep->closing = true;
+	if (ep->enabled) {
+		say_goodbye(ep);
+		LIST_REMOVE(ep, link);
+	}
+	if (ep->av) ep->av->users--;
+	if (ep->tx.cq) ep->tx.cq->users--;
+	if (ep->rx.cq) ep->rx.cq->users--;
+	ep->domain->users--;
+	unlock_domain(ep->domain);
+
+	lib.close(ep->listener);
+	lib.finish_closes(CLOSE_PATIENCE_S * 1000);
+	free_matcher(&ep->plain);
+	free_matcher(&ep->tagged);
+	for (size_t i = 0; i < ep->peer_count; i++) free(ep->peers[i]);
+	free(ep->peers);
+	free(ep->by_index);
+	free(ep->visitors);
+	free(ep->polled);
+	free(ep);
+	return 0;
+}
+
+static void init_matcher(struct matcher *matcher) {
+	TAILQ_INIT(&matcher->posted);
+	TAILQ_INIT(&matcher->unexpected);
+	TAILQ_INIT(&matcher->claimed);
+}
+
+int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result, void *context) {
+	static struct fi_ops fid_ops = {sizeof fid_ops, close_endpoint, bind_endpoint, control, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED};
+	static struct fi_ops_ep ops = {sizeof ops, cancel, get_option, set_option, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED};
+	static struct fi_ops_cm cm_ops = {sizeof cm_ops, UNSUPPORTED, get_name, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED};
+	if (!load_library()) return -FI_ENODEV;
+	struct address address;
+	int listener = listen_somewhere(&address);
+	if (listener < 0) return listener;
+
+	struct endpoint *ep = allocate(sizeof *ep);
+	ep->fid = (struct fid_ep){.fid = {FI_CLASS_EP, context, &fid_ops}, .ops = &ops, .cm = &cm_ops, .msg = &msg_ops, .tagged = &tagged_ops};
+	ep->domain = CONTAINER_OF(domain, struct domain, fid);
+	ep->listener = listener;
+	ep->address = address;
+	ep->directed = info->caps & FI_DIRECTED_RECV;
+	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
+	ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
+	init_matcher(&ep->plain);
+	init_matcher(&ep->tagged);
+	count_users(ep->domain, 1);
+	*result = &ep->fid;
+	return 0;
+}
