@@ -55,6 +55,21 @@ static pid_t spawn(char *role, char *address) {
 
 static void post(void *semaphore) { sem_post(semaphore); }
 
+static void test_poll(void) {
+	const short both = RDMANET_READABLE | RDMANET_WRITABLE;
+	int conn = dial(echo), listener = rdmanet_listen(any_port);
+	struct rdmanet_readiness entries[] = {{conn, RDMANET_READABLE, -1}, {listener, both, -1}, {conn, both, 0}, {7, both, 0}};
+	EXPECT(rdmanet_poll(entries, 4), 2);
+	REQUIRE(entries[0].ready == 0 && entries[1].ready == 0 && entries[2].ready == RDMANET_WRITABLE && entries[3].ready == both);
+	EXPECT(rdmanet_write(conn, "x", 1, -1), 1);
+	while (rdmanet_poll(entries, 1) == 0) continue;
+	char c;
+	EXPECT(rdmanet_read(conn, &c, 1, 0), 1);
+	EXPECT(rdmanet_poll(entries, 1), 0);
+	EXPECT(rdmanet_poll(NULL, 1), -EFAULT);
+	EXPECT(rdmanet_close(conn) | rdmanet_close(listener), 0);
+}
+
 static void test_options(void) {
 	int conn = dial(echo), value = 0;
 	EXPECT(rdmanet_set_option(conn, RDMANET_KEEP_COUNT, 3), 0);
@@ -272,6 +287,7 @@ int main(int argc, char **argv) {
 	else {
 		test_arguments();
 		test_options();
+		test_poll();
 		test_threads();
 		test_notify();
 		test_fork();
