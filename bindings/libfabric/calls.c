@@ -29,7 +29,7 @@ static ssize_t start_default_send(struct fid_ep *fid, const struct fi_msg_tagged
 
 static ssize_t start_receive(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags) {
 	struct endpoint *ep = ep_of(fid);
-	uint64_t of_kind = flags & FI_TAGGED ? FI_TAGGED | FI_PEEK | FI_CLAIM : FI_MSG | FI_MULTI_RECV;
+	uint64_t of_kind = flags & FI_TAGGED ? FI_TAGGED | FI_PEEK | FI_CLAIM | (flags & (FI_PEEK | FI_CLAIM) ? FI_DISCARD : 0) : FI_MSG | FI_MULTI_RECV;
 	if (flags & ~(KNOWN_RECEIVE_FLAGS | of_kind)) return -FI_EBADFLAGS;
 	if (msg->iov_count > 1) return -FI_EINVAL;
 	lock_domain(ep->domain);

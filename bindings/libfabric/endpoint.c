@@ -1,13 +1,13 @@
 // The endpoint: opening, binding, options and closing.
 #include "provider.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-// CLOSE_PATIENCE_S is how long closing waits for messages that were sent to get any further.
-// It is as long as an outage may last by default.
-enum { CLOSE_PATIENCE_S = 120, DEFAULT_MIN_MULTI_RECV = 64 };
+// LINGER_S is how long a closed connection may take to deliver its bytes. It is as long as an
+// outage may last by default.
+enum { LINGER_S = 120, DRAIN_PAUSE_NS = 100000, DEFAULT_MIN_MULTI_RECV = 64 };
 
 static struct endpoint *ep_of(struct fid *fid) { return CONTAINER_OF(fid, struct endpoint, fid.fid); }
 
@@ -102,35 +102,35 @@ static int get_name(struct fid *fid, void *address, size_t *size) {
 static bool owes_bytes(const struct endpoint *ep) {
 	for (size_t i = 0; i < ep->peer_count; i++) {
 		const struct peer *peer = ep->peers[i];
-		if (peer->conn && (peer->sender.unreported > 0 || (peer->state == CONNECTED && !STAILQ_EMPTY(&peer->sender.queue)))) return true;
+		bool has_frames = peer->state == CONNECTED && !STAILQ_EMPTY(&peer->sender.queue);
+		if (peer->conn && (has_frames || peer->sender.unwatched > 0 || peer->awaits_close)) return true;
 	}
 	return false;
 }
 
-// drain polls the whole domain, since the peer may be another of its endpoints.
+// drain has no time limit, since a peer may compute for long, and librdmanet reports one that has died.
+// It polls the whole domain, since the peer may be another of its endpoints.
 static void drain(struct endpoint *ep) {
-	for (int64_t worked_at = clock_ns(); owes_bytes(ep) && clock_ns() - worked_at < CLOSE_PATIENCE_S * (int64_t)1000000000;) {
+	while (owes_bytes(ep)) {
+		bool worked = false;
 		struct endpoint *each;
-		LIST_FOREACH(each, &ep->domain->endpoints, link) {
-			if (progress(each) && each == ep) worked_at = clock_ns();
-		}
+		LIST_FOREACH(each, &ep->domain->endpoints, link) worked |= progress(each);
+		discard_unexpected(&ep->plain); // or two endpoints that close could wait for each other
+		discard_unexpected(&ep->tagged);
 		unlock_domain(ep->domain);
-		sched_yield();
+		if (!worked) nanosleep(&(struct timespec){.tv_nsec = DRAIN_PAUSE_NS}, NULL);
 		lock_domain(ep->domain);
 	}
 }
 
-// say_goodbye ends the connections in good order, so that no peer takes this endpoint for dead.
-static void say_goodbye(struct endpoint *ep) {
+// close_peers ends the connections in good order, so that no peer takes this endpoint for dead.
+static void close_peers(struct endpoint *ep) {
 	drain(ep);
-	for (size_t i = 0; i < ep->peer_count; i++) {
-		if (ep->peers[i]->conn) send_frame(ep->peers[i], (struct frame){.type = BYE});
-	}
+	for (size_t i = 0; i < ep->peer_count; i++) say_bye(ep->peers[i]);
 	drain(ep);
 	for (size_t i = 0; i < ep->peer_count; i++) {
 		struct peer *peer = ep->peers[i];
-		if (peer->conn && peer->sender.unreported > 0) complain("%s has not taken %zu messages", peer->address.text, peer->sender.unreported);
-		if (peer->state == CONNECTED && peer->conn) lib.set_option(peer->conn, RDMANET_LINGER, CLOSE_PATIENCE_S);
+		if (peer->state == CONNECTED && peer->conn) lib.set_option(peer->conn, RDMANET_LINGER, LINGER_S);
 		end_peer(peer, FI_ESHUTDOWN, NULL);
 	}
 	for (size_t i = 0; i < ep->visitor_count; i++) lib.close(ep->visitors[i].conn);
@@ -141,7 +141,7 @@ static int close_endpoint(struct fid *fid) {
 	lock_domain(ep->domain);
 	ep->closing = true;
 	if (ep->enabled) {
-		say_goodbye(ep);
+		close_peers(ep);
 		LIST_REMOVE(ep, link);
 	}
 	if (ep->av) ep->av->users--;
@@ -151,7 +151,7 @@ static int close_endpoint(struct fid *fid) {
 	unlock_domain(ep->domain);
 
 	lib.close(ep->listener);
-	lib.finish_closes(CLOSE_PATIENCE_S * 1000);
+	lib.finish_closes(LINGER_S * 1000);
 	free_matcher(&ep->plain);
 	free_matcher(&ep->tagged);
 	for (size_t i = 0; i < ep->peer_count; i++) free(ep->peers[i]);

@@ -26,7 +26,7 @@ static void release(struct endpoint *ep, struct receive *receive, struct fi_cq_e
 	bool is_last = !receive->is_posted && receive->messages == 0;
 	entry.flags |= is_last ? receive->op_flags & FI_MULTI_RECV : 0;
 	entry.prov_errno = entry.err;
-	if (reports) report(&ep->rx, receive->op_flags, &entry);
+	if (reports && !(receive->op_flags & FI_DISCARD)) report(&ep->rx, receive->op_flags, &entry);
 	if (is_last) free(receive);
 }
 
@@ -106,7 +106,22 @@ static struct incoming *next_match(struct incoming *message, const struct receiv
 	return message;
 }
 
-// peek reports the message that a receive would take, and with FI_CLAIM keeps it for a later call.
+static struct receive *keep(const struct receive *receive) { return memcpy(reallocate(NULL, sizeof *receive), receive, sizeof *receive); }
+
+// discard gives a message, which is in no list, to a receive that has no room and no completion.
+static void discard(struct incoming *message) { pair(message, keep(&(struct receive){.op_flags = FI_DISCARD})); }
+
+void discard_unexpected(struct matcher *matcher) {
+	TAILQ_CONCAT(&matcher->unexpected, &matcher->claimed, link);
+	for (struct incoming *next, *message = TAILQ_FIRST(&matcher->unexpected); message; message = next) {
+		next = TAILQ_NEXT(message, link);
+		if (message->frame.flags & WANTS_DONE) continue; // its sender must not be told that it was delivered
+		TAILQ_REMOVE(&matcher->unexpected, message, link);
+		discard(message);
+	}
+}
+
+// peek reports the message that a receive would take. FI_CLAIM keeps that for a later call, and FI_DISCARD drops it.
 static void peek(struct endpoint *ep, const struct receive *receive) {
 	struct incoming *message = next_match(TAILQ_FIRST(&ep->tagged.unexpected), receive);
 	struct fi_cq_err_entry entry = entry_for(receive, message ? &message->frame : &(struct frame){.tag = receive->tag});
@@ -117,11 +132,12 @@ static void peek(struct endpoint *ep, const struct receive *receive) {
 		TAILQ_REMOVE(&ep->tagged.unexpected, message, link);
 		TAILQ_INSERT_TAIL(&ep->tagged.claimed, message, link);
 		message->claimant = receive->context;
+	} else if (receive->op_flags & FI_DISCARD) {
+		TAILQ_REMOVE(&ep->tagged.unexpected, message, link);
+		discard(message);
 	}
 	report(&ep->rx, receive->op_flags | FI_COMPLETION, &entry);
 }
-
-static struct receive *keep(const struct receive *receive) { return memcpy(reallocate(NULL, sizeof *receive), receive, sizeof *receive); }
 
 static int receive_claimed(struct endpoint *ep, const struct receive *receive) {
 	struct incoming *message = TAILQ_FIRST(&ep->tagged.claimed);
@@ -129,7 +145,13 @@ static int receive_claimed(struct endpoint *ep, const struct receive *receive) {
 	if (!message) return -FI_EINVAL;
 	struct peer *peer = message->peer;
 	TAILQ_REMOVE(&ep->tagged.claimed, message, link);
-	pair(message, keep(receive));
+	if (receive->op_flags & FI_DISCARD) {
+		struct fi_cq_err_entry entry = entry_for(receive, &message->frame);
+		report(&ep->rx, receive->op_flags, &entry);
+		discard(message);
+	} else {
+		pair(message, keep(receive));
+	}
 	flush_sends(peer);
 	return 0;
 }
@@ -179,8 +201,8 @@ bool cancel_receive(struct endpoint *ep, void *context) {
 	return false;
 }
 
-// A tagged receive from any peer fails with the peer too, since that may have been the one that it waits for.
-void end_receives(struct peer *peer, int error) {
+// Plain receives from any peer are an MPI library's own buffers, so they stay.
+void end_receives(struct peer *peer, int error, bool any_source) {
 	struct parser *parser = &peer->parser;
 	if (parser->message && parser->message->receive) complete(parser->message, error != 0, error);
 	parser->message = NULL;
@@ -191,7 +213,7 @@ void end_receives(struct peer *peer, int error) {
 	for (int tagged = 0; tagged < 2 && peer->state == FAILED; tagged++) {
 		for (struct receive *next, *receive = TAILQ_FIRST(&matcher_of(peer->ep, tagged)->posted); receive; receive = next) {
 			next = TAILQ_NEXT(receive, link);
-			if (receive->from == peer || (!receive->from && tagged)) fail_receive(peer->ep, receive, error);
+			if (receive->from == peer || (!receive->from && tagged && any_source)) fail_receive(peer->ep, receive, error);
 		}
 	}
 }

@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-// A visitor has this long to say HELLO. Its dialer may be computing, and says it only when it next polls.
+// While others wait for a visitor's place, it has this long to say HELLO. Otherwise there is no
+// limit, since its dialer may be computing, and says it only when it next polls.
 static const int64_t hello_timeout_ns = 600 * (int64_t)1000000000;
 
 // MAX_VISITORS bounds the descriptors that strangers can take. Further dials wait in the backlog.
@@ -70,7 +71,7 @@ void accept_visitors(struct endpoint *ep) {
 			return;
 		}
 		ep->visitors = reallocate(ep->visitors, (ep->visitor_count + 1) * sizeof *ep->visitors);
-		ep->visitors[ep->visitor_count++] = (struct visitor){.conn = conn, .leaves_at = clock_ns() + hello_timeout_ns};
+		ep->visitors[ep->visitor_count++] = (struct visitor){.conn = conn, .expires_at = clock_ns() + hello_timeout_ns};
 	}
 }
 
@@ -93,7 +94,7 @@ static bool on_hello(struct visitor *visitor, struct endpoint *ep) {
 		return false;
 	}
 	struct peer *peer = peer_with(ep, &hello->from);
-	if (peer->state >= CLOSED) {
+	if (peer->state >= CLOSED || (ep->closing && peer->state != CONNECTED)) {
 		lib.close(visitor->conn);
 		return false;
 	}
@@ -106,7 +107,8 @@ void hear_visitor(struct visitor *visitor, struct endpoint *ep, bool readable) {
 	size_t missing = sizeof visitor->hello - visitor->size;
 	char extra;
 	ssize_t n = !readable ? -EAGAIN : missing ? lib.read(visitor->conn, (char *)&visitor->hello + visitor->size, missing, 0) : lib.read(visitor->conn, &extra, 1, 0);
-	if (n == -EAGAIN && ep->polled_at < visitor->leaves_at) return;
+	bool expired = missing && ep->visitor_count == MAX_VISITORS && ep->polled_at > visitor->expires_at;
+	if (n == -EAGAIN && !expired) return;
 	if (n <= 0 || missing == 0) {
 		lib.close(visitor->conn);
 		visitor->conn = 0;
@@ -122,14 +124,30 @@ void end_after_write(struct peer *peer, int error) {
 	end_peer(peer, error, cause);
 }
 
+static bool is_tcp(int conn) {
+	char address[RDMANET_NAME_MAX];
+	return lib.local_address(conn, address, sizeof address) > 0 && strncmp(address, "tcp:", 4) == 0;
+}
+
+void say_bye(struct peer *peer) {
+	const struct frame bye = {.type = BYE};
+	if (peer->state == GREETED) lib.write(peer->conn, &bye, sizeof bye, 0); // only HELLO is ahead of it, so it fits
+	if (peer->state != CONNECTED || !peer->conn) return;
+	send_frame(peer, bye);
+
+	// A closed TCP socket answers the peer's next frame with a reset, and drops what it has not sent.
+	peer->awaits_close = is_tcp(peer->conn);
+}
+
 void end_peer(struct peer *peer, int error, const char *cause) {
 	if (peer->state >= CLOSED) return;
 	bool reports = !peer->ep->closing;
+	bool has_died = cause && peer->state == CONNECTED; // one that was never reached may have closed in good order
 	if (cause && (reports || peer->sender.pending > 0)) complain("lost %s: %s", peer->address.text, cause);
 	if (peer->conn) lib.close(peer->conn);
 	peer->conn = 0;
 	peer->state = cause ? FAILED : CLOSED;
 	peer->error = error;
 	end_sends(peer, reports ? error : 0);
-	end_receives(peer, reports ? error : 0);
+	end_receives(peer, reports ? error : 0, has_died);
 }

@@ -89,7 +89,7 @@ static void describe(struct fi_info *info, const struct fi_info *hints) {
 	// The fields are set one by one, since a later libfabric has longer structs.
 	struct fi_tx_attr *tx = info->tx_attr;
 	tx->caps = info->caps & TX_CAPS;
-	tx->op_flags = hints->tx_attr ? hints->tx_attr->op_flags & (FI_COMPLETION | FI_INJECT) : 0;
+	tx->op_flags = hints->tx_attr ? hints->tx_attr->op_flags & (FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) : 0;
 	tx->msg_order = FI_ORDER_SAS;
 	tx->inject_size = INJECT_SIZE;
 	tx->size = MAX_PENDING;

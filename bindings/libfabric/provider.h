@@ -156,7 +156,8 @@ struct outgoing {
 	const char *payload; // the application's until the send completes, unless it is copy
 	size_t size;         // of the payload that follows the frame
 	bool is_send;        // it belongs to a call, and is not just the protocol's
-	bool reports;        // that call has a completion
+	bool reports;        // that call has a completion, at least if it fails
+	bool is_unwatched;   // the application takes it to be done
 	bool is_queued;
 	uint64_t op_flags;
 	void *context;
@@ -168,7 +169,7 @@ struct sender {
 	STAILQ_HEAD(, outgoing) queue;
 	size_t written; // of the first in the queue, frame included
 	size_t credit;
-	size_t pending, unreported; // sends that have not completed, and of those the ones that have no completion
+	size_t pending, unwatched; // sends that have not completed, and those of them that are unwatched
 
 	// The offered messages, by ID. The free IDs are a stack.
 	struct outgoing **offers;
@@ -233,8 +234,12 @@ bool cancel_receive(struct endpoint *ep, void *context);
 struct incoming *begin_message(struct peer *peer, const struct frame *frame);
 void end_message(struct incoming *message);
 
+// discard_unexpected drops the messages that no receive has taken, which lets their senders go on.
+void discard_unexpected(struct matcher *matcher);
+
 // end_receives fails those that wait for a peer whose connection has ended, or drops them if error is zero.
-void end_receives(struct peer *peer, int error);
+// With any_source, those from any peer fail too, since they may have waited for this one.
+void end_receives(struct peer *peer, int error, bool any_source);
 void free_matcher(struct matcher *matcher);
 
 // parse.c
@@ -272,6 +277,7 @@ struct peer {
 	int conn; // zero if there is none, as for the endpoint itself
 	size_t greeted; // how much of HELLO has been written
 	int error; // with CLOSED and FAILED
+	bool awaits_close; // it has been sent BYE, and its connection must stay until it has read that
 	struct sender sender;
 	struct parser parser;
 };
@@ -279,7 +285,7 @@ struct peer {
 // A visitor is an accepted connection that has not become a peer's.
 struct visitor {
 	int conn; // zero once it has left
-	int64_t leaves_at;
+	int64_t expires_at;
 	size_t size; // of what has come of hello
 	struct hello {
 		struct frame frame;
@@ -292,6 +298,9 @@ struct peer *peer_at(struct endpoint *ep, fi_addr_t index);
 void greet(struct peer *peer);
 void accept_visitors(struct endpoint *ep);
 void hear_visitor(struct visitor *visitor, struct endpoint *ep, bool readable);
+
+// say_bye tells a peer that the endpoint closes in good order.
+void say_bye(struct peer *peer);
 
 // end_peer closes the connection, and fails all that needs it. cause is NULL if the peer has said BYE.
 void end_peer(struct peer *peer, int error, const char *cause);

@@ -45,7 +45,7 @@ static void finish(struct peer *peer, struct outgoing *out, bool reports, int er
 		sender->free_ids[sender->free_count++] = out->frame.id;
 	}
 	sender->pending--;
-	sender->unreported -= !out->reports;
+	sender->unwatched -= out->is_unwatched;
 	if (reports && out->reports) {
 		uint64_t flags = FI_SEND | (out->op_flags & (FI_MSG | FI_TAGGED));
 		report(&peer->ep->tx, out->op_flags, &(struct fi_cq_err_entry){.op_context = out->context, .flags = flags, .err = error, .prov_errno = error});
@@ -61,15 +61,17 @@ ssize_t post_send(struct endpoint *ep, const struct fi_msg_tagged *msg, uint64_t
 	if (copies && bytes.iov_len > INJECT_SIZE) return -FI_EMSGSIZE;
 	if (peer->state >= CLOSED) return -peer->error;
 	struct sender *sender = &peer->sender;
-	if (sender->pending == MAX_PENDING) {
+	bool is_unwatched = !wants_done && (!reports || (ep->tx.selective && !(op_flags & FI_COMPLETION)));
+	ep->was_called = true;
+	if (sender->pending == MAX_PENDING || (is_unwatched && peer->state != CONNECTED)) {
 		progress(ep);
 		return -FI_EAGAIN;
 	}
 	sender->pending++;
-	sender->unreported += !reports;
+	sender->unwatched += is_unwatched;
 
 	struct outgoing *out = reallocate(NULL, sizeof *out + (copies ? bytes.iov_len : 0));
-	*out = (struct outgoing){.payload = bytes.iov_base, .is_send = true, .reports = reports, .op_flags = op_flags, .context = msg->context};
+	*out = (struct outgoing){.payload = bytes.iov_base, .is_send = true, .reports = reports, .is_unwatched = is_unwatched, .op_flags = op_flags, .context = msg->context};
 	out->frame = (struct frame){.type = OFFER, .length = bytes.iov_len, .tag = msg->tag, .data = op_flags & FI_REMOTE_CQ_DATA ? msg->data : 0};
 	out->frame.flags = (op_flags & FI_TAGGED ? IS_TAGGED : 0) | (op_flags & FI_REMOTE_CQ_DATA ? HAS_DATA : 0) | (wants_done ? WANTS_DONE : 0);
 	if (copies && bytes.iov_len > 0) out->payload = memcpy(out->copy, bytes.iov_base, bytes.iov_len);
@@ -80,11 +82,20 @@ ssize_t post_send(struct endpoint *ep, const struct fi_msg_tagged *msg, uint64_t
 	} else {
 		add_offer(sender, out);
 	}
-	bool was_idle = STAILQ_EMPTY(&sender->queue);
+	bool was_idle = STAILQ_EMPTY(&sender->queue), is_eager = out->frame.type == EAGER;
 	enqueue(peer, out);
-	if (was_idle) flush_sends(peer);
-	ep->was_called = true;
-	return 0;
+	bool is_stuck = was_idle && !flush_sends(peer) && peer->state == CONNECTED;
+
+	// A program that makes only unwatched sends never reads the completion queue. So it must try
+	// again if such a message cannot leave now, and its sends must read what the peer answers.
+	bool is_refused = is_unwatched && is_eager && is_stuck;
+	if (is_refused) {
+		STAILQ_REMOVE_HEAD(&sender->queue, link);
+		sender->credit += bytes.iov_len + EAGER_OVERHEAD;
+		finish(peer, out, false, 0);
+	}
+	if (is_refused || sender->unwatched > 0 || (is_unwatched && sender->credit < EAGER_CREDIT / 2)) progress(ep);
+	return is_refused ? -FI_EAGAIN : 0;
 }
 
 bool on_answer(struct peer *peer, const struct frame *frame) {

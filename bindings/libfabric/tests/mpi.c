@@ -1,6 +1,7 @@
 // Tests an MPI library on the provider, with at least two ranks. The arguments name the cases to
 // run, and by default those that are quick do. threads must come first.
 // scripts/test-mpi builds and runs it.
+#include <fcntl.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
@@ -317,6 +318,39 @@ static void killed(void) {
 	_exit(0);
 }
 
+// Rank 1 makes no MPI call but short sends, and more of them than it has credit for at first. Rank 0
+// confirms each batch through the FIFO that $MPI_TEST_FIFO names.
+static void only_sends(void) {
+	enum { BATCHES = 20, BATCH = 500 };
+	int fifo = open(getenv("MPI_TEST_FIFO"), O_RDWR);
+	char token = 0;
+	for (int i = 0, value; rank < 2 && i < BATCHES * BATCH; i++) {
+		if (rank == 0) {
+			MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 11, WORLD, MPI_STATUS_IGNORE);
+			CHECK(value == i && (i % BATCH > 0 || write(fifo, &token, 1) == 1));
+		} else {
+			MPI_Send(&i, 1, MPI_INT, 0, 11, WORLD);
+			CHECK(i % BATCH > 0 || read(fifo, &token, 1) == 1);
+		}
+	}
+	close(fifo);
+}
+
+// Rank 1 ends as soon as its sends have completed, while rank 0 is slow to take them.
+static void early_end(void) {
+	enum { MESSAGES = 100, SIZE = 60000 };
+	uint8_t *out = filled(SIZE, 1), *in = filled(SIZE, -1);
+	for (int i = 0; i < MESSAGES; i++) {
+		if (rank == 1) MPI_Send(out, SIZE, MPI_BYTE, 0, 12, WORLD);
+		if (rank != 0) continue;
+		usleep(5000);
+		MPI_Recv(in, SIZE, MPI_BYTE, 1, 12, WORLD, MPI_STATUS_IGNORE);
+		check_bytes(in, SIZE, 1);
+	}
+	if (rank == 0) puts("ok   early_end");
+	exit(MPI_Finalize());
+}
+
 // This goes on until the file named by $MPI_TEST_STOP exists, and is for pulling a cable meanwhile.
 static void until_stopped(void) {
 	for (int round = 0, stop = 0; !stop; round++) {
@@ -338,6 +372,7 @@ static const struct {
 	CASE(truncation, true),  CASE(windows, true), CASE(derived_types, true),
 	CASE(collectives, true), CASE(threads, false), CASE(huge, false),
 	CASE(killed, false),     CASE(until_stopped, false),
+	CASE(only_sends, false), CASE(early_end, false),
 };
 
 int main(int argc, char **argv) {
