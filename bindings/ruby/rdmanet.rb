@@ -238,7 +238,7 @@ module RDMANet
       raise ArgumentError, "negative length #{length} given" if length&.negative?
 
       data = reading do
-        nil while (length.nil? || @unread.bytesize < length) && fill(length ? length - @unread.bytesize : 0)
+        nil while (length.nil? || @unread.bytesize < length) && fill(length ? length - @unread.bytesize : 0, ahead: length.nil?)
         @unread.slice!(0, length || @unread.bytesize)
       end
       data = buffer.replace(data) if buffer
@@ -280,7 +280,7 @@ module RDMANet
     end
 
     def each_byte = block_given? ? each_char { |char| yield char.ord } : to_enum(:each_byte)
-    def getc = read(1)
+    def getc = reading { @unread.slice!(0, 1) unless @unread.empty? && !fill }
     def getbyte = getc&.ord
     def readchar = getc || end_of_file
     def readbyte = getbyte || end_of_file
@@ -461,6 +461,9 @@ module RDMANet
       raise ArgumentError, "negative length #{length} given" if length.negative?
 
       data = reading(wait: wait) do
+        peeked = peek_at_socket(length, wait: wait) if peek && length.positive? && @unread.empty?
+        next peeked if peeked == :wait_readable || (peeked && peeked.bytesize >= [least, length].min)
+
         more = true
         more = fill(length - @unread.bytesize, wait: wait, ahead: false) while more == true && @unread.bytesize < [least, length].min
         next more if @unread.empty? && length.positive?
@@ -468,6 +471,16 @@ module RDMANet
         peek ? @unread.byteslice(0, length) : @unread.slice!(0, length)
       end
       buffer && data.is_a?(String) ? buffer.replace(data) : data
+    end
+
+    # Looks at bytes and leaves them in the socket, where OpenSSL or a child process can read them. It
+    # returns nil if only a read can tell what comes next.
+    def peek_at_socket(length, wait:)
+      look = -> { to_io.recv_nonblock(length, ::Socket::MSG_PEEK, exception: false) }
+      data = wait ? await(:wait_readable, :recv) { look.call.then { |result| result == :wait_readable ? AGAIN : result } } : look.call
+      data unless data == ""
+    rescue IOError, Errno::ECONNRESET # the IO's own buffer has bytes, or the connection has ended
+      nil
     end
 
     # Adds to the unread bytes, and returns true. Otherwise it is as take. Unless it may read ahead,

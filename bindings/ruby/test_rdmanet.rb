@@ -206,6 +206,18 @@ class SocketTest < Minitest::Test
     end
   end
 
+  def test_a_child_process_gets_what_follows_a_read_or_a_peek
+    with_pair do |client, peer|
+      client.write("header", TEXT)
+      client.close_write
+      assert_equal ["header", TEXT.b[0, 2]], [peer.read(6), peer.recv(2, Socket::MSG_PEEK)]
+      child = spawn("cat", in: peer, out: peer)
+      peer.close
+      assert_equal TEXT, client.read
+      Process.wait(child)
+    end
+  end
+
   def test_tls
     context = OpenSSL::SSL::SSLContext.new
     key = OpenSSL::PKey::EC.generate("prime256v1")

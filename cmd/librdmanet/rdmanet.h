@@ -36,7 +36,7 @@
  *            exec works. A server that forks its workers must dlopen the library in each.
  *   signals  Go handles SIGSEGV, SIGBUS, SIGFPE, SIGPIPE and SIGURG, and passes on those of
  *            the first four that are not its own. Do not replace those handlers, except that
- *            SIGPIPE may be set to anything: a broken connection does not raise it. The library
+ *            SIGPIPE may be set to anything: no call of the library raises it. The library
  *            also uses SIGRTMAX-2. Its threads block the other signals, so those reach only the
  *            program's own threads.
  *            Handlers should have SA_ONSTACK. rdmanet_dial and rdmanet_listen add it to those
@@ -171,10 +171,12 @@ int rdmanet_fd(int handle);
  * rdmanet_write still works, in order with writes to the socket, and the socket is unwritable
  * while it would wait. Bytes written to the socket are lost if the process is killed before it
  * has copied them, and the peer then gets a reset. The socket's options and credentials are
- * those of a Unix socket, and say nothing of the connection.
+ * those of a Unix socket, and say nothing of the connection. Once that has failed, even the first
+ * write to the socket raises SIGPIPE, unless the program ignores that or uses MSG_NOSIGNAL.
  *
  * Without a handle, the failure may be reported only after the socket's next write. That
- * happens if the socket is in another process, or was shut down before anything was written.
+ * happens if nothing has been written to it yet and it is in another process or shut down, or if
+ * another process has made its send buffer smaller.
  *
  * A listener's socket listens, and no other process can connect to it. It needs /proc, and
  * $TMPDIR or /dev/shm to be writable. It accepts sockets such as a connection's, whose peer

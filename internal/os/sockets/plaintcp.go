@@ -9,5 +9,5 @@ const PlainTCPKey = "rdmanet: plain TCP"
 
 // PlainTCP returns a context with that key.
 func PlainTCP(ctx context.Context) context.Context {
-	return context.WithValue(ctx, PlainTCPKey, true) //nolint:staticcheck // see PlainTCPKey
+	return context.WithValue(ctx, PlainTCPKey, true) //nolint:staticcheck,revive // see PlainTCPKey
 }

@@ -181,6 +181,13 @@ func (b *bridge) written() int64 {
 	return b.taken + int64(max(0, b.queued()-b.anchor-b.filler))
 }
 
+// isEmpty reports whether take has returned all that the program has written.
+func (b *bridge) isEmpty() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.queued() <= b.anchor+b.filler
+}
+
 func (b *bridge) queued() (n int) {
 	b.ours.control(func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
 	return n
@@ -242,13 +249,17 @@ func (b *bridge) checkAnchor() {
 	if writesEnded, _ := b.state(); writesEnded || b.broken || b.anchor == 0 {
 		return
 	}
-	harmless := false
+	harmless, found := false, false
 	b.withTheirs(func(fd int) {
+		found = true
 		if harmless = pollEvents(fd)&unix.POLLOUT != 0; !harmless && !b.plugged {
 			b.cramped = true
 			b.sendFiller(fd, tokenSize)
 		}
 	})
+	if !found {
+		b.ours.control(func(fd int) { harmless = peerIsWritable(fd) })
+	}
 	if !harmless {
 		b.ours.control(func(fd int) { receive(fd, make([]byte, 1)) })
 		b.anchor = 0

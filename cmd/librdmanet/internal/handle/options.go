@@ -50,6 +50,7 @@ type optionSet struct {
 	mu     sync.Mutex // guards the rest, and is taken before the stream's locks
 	values map[Option]int
 	stream stream // nil for a listener, and until a dial has succeeded
+	behind bool   // the stream is TCP's, and has a linger of zero in place of the program's
 }
 
 // inherit returns a copy of s, for a connection that its listener has accepted.
@@ -111,6 +112,9 @@ func (s *optionSet) apply(option Option, value int) error {
 	case KeepCount:
 		keep.Count = value
 	case Linger:
+		if s.behind {
+			return nil
+		}
 		return s.stream.SetLinger(value)
 	case ReadBuffer:
 		return s.stream.SetReadBuffer(value)

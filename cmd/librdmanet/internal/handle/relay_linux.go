@@ -28,6 +28,16 @@ type relay struct {
 	running     bool       // run has been started, and has not closed the connection yet
 }
 
+const (
+	// closeCheck is how often a relay that waits for the peer looks whether the program has closed its socket.
+	closeCheck = 500 * time.Millisecond
+
+	// orphanPatience is how long it then waits for a peer that takes nothing. A closed handle does the same.
+	orphanPatience = 2 * time.Minute
+)
+
+var errAbandoned = errors.New("the socket is closed, and the peer takes none of its bytes")
+
 type relayBuffer [256 << 10]byte
 
 // relayBuffers holds buffers that a relay owns only while it copies, so an idle one has none.
@@ -37,7 +47,9 @@ var relayBuffers = sync.Pool{New: func() any { return new(relayBuffer) }}
 func (r *relay) run() {
 	c, stop := r.conn, make(chan struct{})
 	var inward sync.WaitGroup
-	<-c.dialled
+	for !startLimit(closeCheck).await(c.dialled) {
+		r.cancelUnwantedDial()
+	}
 	inward.Go(func() { r.runInward(stop) })
 	if c.dialErr == nil {
 		r.runOutward()
@@ -86,23 +98,63 @@ func (r *relay) runOutward() {
 		buf := relayBuffers.Get().(*relayBuffer)
 		var data []byte
 		if data, readErr = r.bridge.take(buf[:]); len(data) > 0 {
-			var n int
-			n, writeErr = r.conn.stream.WriteWithin(data, -1)
-			r.update(func() { r.sent += int64(n) })
+			writeErr = r.send(data)
 		}
 		relayBuffers.Put(buf)
 	}
 	_, hungUp := r.bridge.state()
 	switch {
+	case errors.Is(writeErr, errAbandoned):
+		_ = r.conn.stream.SetLinger(0) // fails only once closed, as do the others
 	case writeErr != nil:
 		r.bridge.shutdown(unix.SHUT_RD) // so the program's writes fail with EPIPE
 	case !errors.Is(readErr, io.EOF):
-		_ = r.conn.stream.SetLinger(0) // fails only once closed, as do the others
+		_ = r.conn.stream.SetLinger(0)
 		r.bridge.shutdown(unix.SHUT_RD)
 	case !hungUp || r.bridge.isHeld():
 		_ = r.conn.stream.CloseWrite()
 	case r.bridge.neverAccepted():
 		_ = r.conn.stream.SetLinger(0)
+	}
+}
+
+// send writes bytes of the socket's to the connection.
+func (r *relay) send(data []byte) error {
+	timeout := closeCheck
+	if _, isTCP := r.conn.stream.(*tcpConn); isTCP {
+		timeout = 0 // so that it falls behind before it waits
+	}
+	for progressAt := time.Now(); ; timeout = closeCheck {
+		n, err := r.conn.stream.WriteWithin(data, timeout)
+		if n > 0 {
+			data, progressAt = data[n:], time.Now()
+			r.update(func() { r.sent += int64(n) })
+		}
+		if err != nil && !errors.Is(err, engine.ErrNotReady) {
+			return err
+		}
+		if len(data) == 0 {
+			r.conn.options.catchUp(r.bridge.isEmpty)
+			return nil
+		}
+		r.conn.options.fallBehind()
+		if !r.isClosed() {
+			progressAt = time.Now()
+		} else if linger, _ := r.conn.options.get(Linger); linger == 0 || time.Since(progressAt) > orphanPatience {
+			return errAbandoned
+		}
+	}
+}
+
+// isClosed reports whether the program has closed the socket and every handle.
+func (r *relay) isClosed() bool {
+	_, hungUp := r.bridge.state()
+	return hungUp && !r.bridge.isHeld()
+}
+
+func (r *relay) cancelUnwantedDial() {
+	if r.isClosed() && r.bridge.written() == 0 {
+		r.conn.cancelDial()
 	}
 }
 
@@ -133,12 +185,11 @@ func (r *relay) copyInward() error {
 		c.stream.Await(engine.Reading)
 		buf := relayBuffers.Get().(*relayBuffer)
 		n, err := c.stream.ReadWithin(buf[:], 0)
-		refused := n > 0 && r.bridge.ours.write(buf[:n]) != nil
+		if n > 0 {
+			_ = r.bridge.ours.write(buf[:n]) // if the program reads no more, the peer must not wait for it
+		}
 		relayBuffers.Put(buf)
 		switch {
-		case refused: // the program reads no more, and the peer must not wait for it
-			_ = c.stream.CloseRead() // fails only once closed
-			return nil
 		case err == io.EOF: //nolint:errorlint // only the bare EOF is an orderly end
 			r.bridge.shutdown(unix.SHUT_WR)
 			return nil
@@ -205,9 +256,7 @@ func (r *relay) closeWrite() (err error) {
 // release is the close of c, which is one of the relay's handles.
 func (r *relay) release(c *conn) {
 	r.bridge.release(c)
-	if _, hungUp := r.bridge.state(); hungUp && r.bridge.written() == 0 {
-		r.conn.cancelDial()
-	}
+	r.cancelUnwantedDial()
 	r.update(func() {})
 }
 

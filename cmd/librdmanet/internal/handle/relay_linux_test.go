@@ -186,3 +186,68 @@ func TestListeningSocketAdmitsNoLocalClient(t *testing.T) {
 		f.expect(errOf(net.Dial("unix", name)), syscall.ENOENT)
 	})
 }
+
+// fillSocket writes to a socket until its relay has stopped taking bytes.
+func fillSocket(socket *os.File) {
+	fds := []unix.PollFd{{Fd: int32(socket.Fd()), Events: unix.POLLOUT}}
+	for p := make([]byte, 1<<14); ; {
+		if n, err := unix.Poll(fds, 200); n > 0 {
+			must(socket.Write(p))
+		} else if err == nil {
+			return
+		}
+	}
+}
+
+func TestEndOfTheProcessResetsAShortenedTCPStream(t *testing.T) {
+	onEachNetwork(t, func(f *fixture) {
+		client, server := f.pair()
+		socket := f.socket(client)
+		fillSocket(socket)
+		if tcp, isTCP := must(f.conn(client)).stream.(*tcpConn); isTCP {
+			f.expect(tcp.Close()) // as the kernel would
+			f.expect(errOf(f.readToEnd(server)), syscall.ECONNRESET)
+			return
+		}
+		f.expect(f.CloseWrite(client))
+		f.expect(errOf(f.readToEnd(server)))
+	})
+}
+
+func TestClosedSocketStopsWaitingForAPeerThatDoesNotRead(t *testing.T) {
+	onEachNetwork(t, func(f *fixture) {
+		client, server := f.pair()
+		socket := f.socket(client)
+		fillSocket(socket)
+		f.expect(f.SetOption(client, Linger, 0))
+		f.expect(errors.Join(socket.Close(), f.Close(client)))
+		for f.relays.busy() {
+			time.Sleep(brief)
+		}
+		f.expect(errOf(f.readToEnd(server)), syscall.ECONNRESET)
+	})
+}
+
+func TestClosedSocketHoldsUpNoWriter(t *testing.T) {
+	onEachNetwork(t, func(f *fixture) {
+		client, server := f.pair()
+		socket := f.socket(client)
+		fillSocket(socket)
+		f.expect(errors.Join(socket.Close(), f.Close(client)))
+		if p := make([]byte, 32<<20); must(f.Write(server, p, forever)) != len(p) {
+			f.Fatal("the write was cut short")
+		}
+		f.expect(errOf(f.readToEnd(server)))
+	})
+}
+
+func TestPeerIsWritable(t *testing.T) {
+	fds := must(unix.Socketpair(unix.AF_UNIX, socketFlags, 0))
+	defer unix.Close(fds[0])
+	defer unix.Close(fds[1])
+	for want := true; want; send(fds[1], make([]byte, 4096)) {
+		if want = pollEvents(fds[1])&unix.POLLOUT != 0; peerIsWritable(fds[0]) != want {
+			t.Fatalf("got %v, but poll says %v", !want, want)
+		}
+	}
+}

@@ -26,6 +26,10 @@ type tcpConn struct {
 	// read would take the connection to have ended in order.
 	broken atomic.Pointer[error]
 
+	// calling is shared from a system call until its failure is in broken. A read that finds the end
+	// of the stream takes it alone, and so sees a failure that another call has just been given.
+	calling sync.RWMutex
+
 	mu    sync.Mutex                       // guards waits
 	waits [engine.Directions]chan struct{} // nil, or closed when the wait under way ends
 }
@@ -49,18 +53,27 @@ func newTCPConn(c *net.TCPConn) (*tcpConn, error) {
 func (t *tcpConn) transfer(d engine.Direction, move func(uintptr, []byte) (int, error), p []byte, limit limit) (n int, err error) {
 	p = p[:min(len(p), maxTransfer)]
 	for {
-		if closed := t.raw.Control(func(fd uintptr) { n, err = move(fd, p) }); closed != nil {
-			return 0, net.ErrClosed
+		if n, err = t.try(move, p); !errors.Is(err, errSocketNotReady) {
+			return n, err
 		}
-		switch {
-		case err == nil:
-			return n, nil
-		case !errors.Is(err, errSocketNotReady):
-			return 0, t.noteFailure(err)
-		case limit.left() == 0 || !limit.await(t.wait(d)):
+		if limit.left() == 0 || !limit.await(t.wait(d)) {
 			return 0, engine.ErrNotReady
 		}
 	}
+}
+
+func (t *tcpConn) try(move func(uintptr, []byte) (int, error), p []byte) (n int, err error) {
+	t.calling.RLock()
+	defer t.calling.RUnlock()
+	switch closed := t.raw.Control(func(fd uintptr) { n, err = move(fd, p) }); {
+	case closed != nil:
+		return 0, net.ErrClosed
+	case err == nil:
+		return n, nil
+	case errors.Is(err, errSocketNotReady):
+		return 0, err
+	}
+	return 0, t.noteFailure(err)
 }
 
 // noteFailure returns the first failure. EPIPE is none, since reading can go on.
@@ -79,6 +92,8 @@ func (t *tcpConn) ReadWithin(p []byte, timeout time.Duration) (int, error) {
 	if n > 0 || err != nil {
 		return n, err
 	}
+	t.calling.Lock()
+	defer t.calling.Unlock()
 	if first := t.broken.Load(); first != nil {
 		return 0, *first
 	}
