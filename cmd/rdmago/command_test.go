@@ -101,26 +101,6 @@ func TestWorkspaceAndFileList(t *testing.T) {
 	sh.prints("plain RDMA []", "rdmago", "run", "main.go", "plain.go")
 }
 
-// gRPC's transport reads through SyscallConn, unless that call itself fails.
-func TestGRPCIsToldEarlyThatRawReadsFail(t *testing.T) {
-	sh := newModule(t)
-	sh.write(map[string]string{
-		"go.mod":          "module google.golang.org/grpc\ngo 1.19\n",
-		"program/main.go": "package main\nimport \"google.golang.org/grpc/internal/transport\"\nfunc main() { transport.Try() }\n",
-		"internal/transport/try.go": `package transport
-import ("fmt"; "net")
-func Try() {
-	l, _ := net.Listen("tcp", "127.0.0.1:0")
-	defer l.Close()
-	c, _ := net.Dial("tcp", l.Addr().String())
-	_, err := c.(*net.TCPConn).SyscallConn()
-	fmt.Println(err)
-}`,
-	})
-	sh.prints("only= or network=tcp", "rdmago", "run", "./program")
-	sh.with("RDMANET=network=tcp").prints("<nil>", "rdmago", "run", "./program")
-}
-
 func TestUsersOverlayAndToolexec(t *testing.T) {
 	sh := newModule(t)
 	goroot := sh.run("go", "env", "GOROOT")

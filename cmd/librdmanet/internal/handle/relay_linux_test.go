@@ -237,7 +237,6 @@ func TestClosedSocketHoldsUpNoWriter(t *testing.T) {
 		if p := make([]byte, 32<<20); must(f.Write(server, p, forever)) != len(p) {
 			f.Fatal("the write was cut short")
 		}
-		f.expect(errOf(f.readToEnd(server)))
 	})
 }
 

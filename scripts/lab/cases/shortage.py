@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Runs in one guest. Two relays of an ordinary user join a TCP client to a TCP server over RDMA, with
 a queue pair for each connection. Each relay in turn runs short of descriptors, and then of locked
 memory. It must turn some new clients away, keep an old one, and serve again afterwards.
