@@ -234,8 +234,11 @@ func TestClosedSocketHoldsUpNoWriter(t *testing.T) {
 		socket := f.socket(client)
 		fillSocket(socket)
 		f.expect(errors.Join(socket.Close(), f.Close(client)))
-		if p := make([]byte, 32<<20); must(f.Write(server, p, forever)) != len(p) {
-			f.Fatal("the write was cut short")
+		for range 32 {
+			if _, err := f.Write(server, make([]byte, 1<<20), time.Minute); err != nil {
+				f.expect(err, syscall.ECONNRESET, syscall.EPIPE) // the relay has found room for its bytes, and closed
+				return
+			}
 		}
 	})
 }
