@@ -77,17 +77,29 @@ func (w *world) until(what string, cond func() bool) {
 	w.within(limit, what, cond)
 }
 
+// within fails if the limit passes without a byte being read. A transfer through the smallest
+// reserve can meet thousands of injected faults, and so has no time limit of its own.
 func (w *world) within(limit time.Duration, what string, cond func() bool) {
-	deadline := time.Now().Add(limit)
+	deadline, read := time.Now().Add(limit), w.bytesRead()
 	for pause := trunk.SweepEvery; ; pause = min(pause+pause/4, drainGrace/2) {
 		if w.drain(); cond() {
 			return
+		}
+		if now := w.bytesRead(); now > read {
+			deadline, read = time.Now().Add(limit), now
 		}
 		if time.Now().After(deadline) {
 			w.failf("deadlock: waiting for %s, with the dialer at %+v and the listener at %+v", what, w.engines[0].Status(), w.engines[1].Status())
 		}
 		w.sleep(pause)
 	}
+}
+
+func (w *world) bytesRead() (n int) {
+	for _, a := range w.actors {
+		n += a.read
+	}
+	return n
 }
 
 func (w *world) untilAll(what string, cond func(*actor) bool) {
