@@ -53,7 +53,7 @@ func TestLabDeviceRemoval(t *testing.T) {
 	// Close must not return nil if these bytes are lost on the way. Whether they are depends
 	// on the driver: rxe may hand its own host's packets over without the network.
 	c, peer := rdma.pair(t)
-	shell(t, "for link in lo eth0; do tc qdisc add dev $link root netem loss 100%; done")
+	shell(t, "for link in lo eth0; do tc qdisc replace dev $link root netem loss 100%; done")
 	write(t, c, pattern(4000))
 	letBlock()
 	device := rdmanet.InfoOf(a).Device
