@@ -76,19 +76,23 @@ func (l *Listener) checkIfClaimed(a Accepted) bool {
 	}
 	claim := port.ClaimTo(a.Local, a.Remote)
 	if claim != nil {
-		l.workers.Go(func() { l.check(claim, a) })
+		release := proof.Hold(a.Conn.(proof.Socket))
+		l.workers.Go(func() { l.check(claim, a, release) })
 	}
 	return claim != nil
 }
 
 // check ends a connection that is a proof, and gives the program any other.
-func (l *Listener) check(claim engine.Claim, a Accepted) {
+func (l *Listener) check(claim engine.Claim, a Accepted, release func()) {
 	wasProof := claim.Check(l.ctx, a.Conn.(proof.Socket))
 	if wasProof {
 		_ = a.Conn.Close() // only a second call fails
-	} else {
-		l.queue(a)
+		return
 	}
+	if l.ctx.Err() == nil { // or else the program may exit before Close has reset it
+		release()
+	}
+	l.queue(a)
 }
 
 func (l *Listener) queue(a Accepted) {

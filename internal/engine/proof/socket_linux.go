@@ -63,6 +63,23 @@ func ResetOnClose(s Socket) {
 	}
 }
 
+// Hold makes s end with a reset, even if the process ends, until release is called. A dialer then
+// starts again. After an orderly end it would take s for a connection that the program has served.
+func Hold(s Socket) (release func()) {
+	raw, err := s.SyscallConn()
+	if err != nil {
+		return func() {}
+	}
+	linger := new(unix.Linger)
+	_ = raw.Control(func(fd uintptr) { // these fail only for a closed socket
+		linger, _ = unix.GetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER)
+		resetOnClose(fd)
+	})
+	return func() {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, linger) })
+	}
+}
+
 // Keep returns a connection that outlives s, in which Peek has found a secret. It starts behind that.
 func Keep(s Socket) (*net.TCPConn, error) {
 	raw, err := s.SyscallConn()

@@ -99,3 +99,16 @@ func TestPeekTellsAnAbandonedProofFromASilentClient(t *testing.T) {
 		t.Errorf("a connection that the dial has taken gives %v, and that its proof has stopped is %v", err, stopped)
 	}
 }
+
+func TestHeldConnectionEndsWithAReset(t *testing.T) {
+	for want, released := range map[error]bool{syscall.ECONNRESET: false, io.EOF: true} {
+		client, server := connect(t)
+		if release := Hold(server); released {
+			release()
+		}
+		must(t, server.Close()) // as the end of the process would
+		if _, err := client.Read(make([]byte, 1)); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
+	}
+}

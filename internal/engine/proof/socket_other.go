@@ -22,6 +22,9 @@ func Peek(context.Context, Socket) (Secret, error) { return Secret{}, errors.Err
 // ResetOnClose does nothing.
 func ResetOnClose(Socket) {}
 
+// Hold does nothing.
+func Hold(Socket) (release func()) { return func() {} }
+
 // Keep fails.
 func Keep(Socket) (*net.TCPConn, error) { return nil, errors.ErrUnsupported }
 
