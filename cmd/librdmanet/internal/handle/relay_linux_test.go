@@ -187,23 +187,23 @@ func TestListeningSocketAdmitsNoLocalClient(t *testing.T) {
 	})
 }
 
-// fillSocket writes to a socket until its relay has stopped taking bytes.
-func fillSocket(socket *os.File) {
+// fullSocket returns a connection, and the client's socket, whose relay has stopped taking bytes.
+func (f *fixture) fullSocket() (client, server ID, socket *os.File) {
+	client, server = f.pair()
+	socket = f.socket(client)
 	fds := []unix.PollFd{{Fd: int32(socket.Fd()), Events: unix.POLLOUT}}
 	for p := make([]byte, 1<<14); ; {
 		if n, err := unix.Poll(fds, 200); n > 0 {
 			must(socket.Write(p))
 		} else if err == nil {
-			return
+			return client, server, socket
 		}
 	}
 }
 
 func TestEndOfTheProcessResetsAShortenedTCPStream(t *testing.T) {
 	onEachNetwork(t, func(f *fixture) {
-		client, server := f.pair()
-		socket := f.socket(client)
-		fillSocket(socket)
+		client, server, _ := f.fullSocket()
 		if tcp, isTCP := must(f.conn(client)).stream.(*tcpConn); isTCP {
 			f.expect(tcp.Close()) // as the kernel would
 			f.expect(errOf(f.readToEnd(server)), syscall.ECONNRESET)
@@ -216,9 +216,7 @@ func TestEndOfTheProcessResetsAShortenedTCPStream(t *testing.T) {
 
 func TestClosedSocketStopsWaitingForAPeerThatDoesNotRead(t *testing.T) {
 	onEachNetwork(t, func(f *fixture) {
-		client, server := f.pair()
-		socket := f.socket(client)
-		fillSocket(socket)
+		client, server, socket := f.fullSocket()
 		f.expect(f.SetOption(client, Linger, 0))
 		f.expect(errors.Join(socket.Close(), f.Close(client)))
 		for f.relays.busy() {
@@ -230,9 +228,7 @@ func TestClosedSocketStopsWaitingForAPeerThatDoesNotRead(t *testing.T) {
 
 func TestClosedSocketHoldsUpNoWriter(t *testing.T) {
 	onEachNetwork(t, func(f *fixture) {
-		client, server := f.pair()
-		socket := f.socket(client)
-		fillSocket(socket)
+		client, server, socket := f.fullSocket()
 		f.expect(errors.Join(socket.Close(), f.Close(client)))
 		for range 32 {
 			if _, err := f.Write(server, make([]byte, 1<<20), time.Minute); err != nil {

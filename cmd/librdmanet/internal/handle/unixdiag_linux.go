@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,7 +19,6 @@ const (
 )
 
 type unixDiagRequest struct {
-	Header              unix.NlMsghdr
 	Family              uint8
 	_                   [3]byte
 	States, Inode, Show uint32
@@ -38,25 +38,15 @@ func peerIsWritable(fd int) bool {
 
 // askUnixDiag fills result from an attribute of the socket with that inode, and reports whether it could.
 func askUnixDiag(inode, show uint32, attribute uint16, result []uint32) bool {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
-	if err != nil {
+	body := unixDiagRequest{Family: unix.AF_UNIX, Inode: inode, Show: show, Cookie: [2]uint32{math.MaxUint32, math.MaxUint32}}
+	encoded, _ := binary.Append(nil, binary.NativeEndian, body) // it has a fixed size
+	request := nl.NewNetlinkRequest(unix.SOCK_DIAG_BY_FAMILY, 0)
+	request.AddRawData(encoded)
+	messages, err := request.Execute(unix.NETLINK_SOCK_DIAG, unix.SOCK_DIAG_BY_FAMILY)
+	if err != nil || len(messages) != 1 || len(messages[0]) < unixDiagMsgSize {
 		return false
 	}
-	defer unix.Close(fd)
-	request := unixDiagRequest{Family: unix.AF_UNIX, Inode: inode, Show: show, Cookie: [2]uint32{math.MaxUint32, math.MaxUint32}}
-	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
-	order, buf := binary.NativeEndian, make([]byte, 512)
-	n, _ := binary.Encode(buf, order, request) // it has a fixed size, and fits
-	if !send(fd, buf[:n]) {
-		return false
-	}
-
-	// The kernel has answered by now, and the one attribute that was asked for comes first.
-	const first = unix.SizeofNlMsghdr + unixDiagMsgSize
-	n, err = unix.Read(fd, buf)
-	if err != nil || n < first+unix.SizeofNlAttr || order.Uint16(buf[4:]) != unix.SOCK_DIAG_BY_FAMILY || order.Uint16(buf[first+2:]) != attribute {
-		return false
-	}
-	_, err = binary.Decode(buf[first+unix.SizeofNlAttr:n], order, result)
+	attributes, _ := nl.ParseRouteAttrAsMap(messages[0][unixDiagMsgSize:]) // without the attribute, Decode fails
+	_, err = binary.Decode(attributes[attribute].Value, binary.NativeEndian, result)
 	return err == nil
 }
