@@ -5,11 +5,18 @@ import (
 	"errors"
 	"log"
 	"sync"
+
+	"github.com/rdmanet/rdmanet/internal/os/threads"
 )
 
 // runForward relays every connection until a signal comes, which resets those
 // still open and is a success.
 func runForward(ctx context.Context, o *options) error {
+	threads.Reserve()
+	memory, err := newMemoryBudget()
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	var relays sync.WaitGroup
 	defer relays.Wait()
@@ -20,6 +27,7 @@ func runForward(ctx context.Context, o *options) error {
 	}
 	defer l.Close()
 	for {
+		memory.awaitRoom(ctx)
 		client, err := l.accept(ctx)
 		if errors.Is(err, errSignal) {
 			return nil
@@ -27,7 +35,9 @@ func runForward(ctx context.Context, o *options) error {
 		if err != nil {
 			return err
 		}
+		memory.clients.Add(1)
 		relays.Go(func() {
+			defer memory.clients.Add(-1)
 			err := client.handle(ctx, o.idle, func(ctx context.Context, client *peer) error {
 				server, err := dial(ctx, o, o.target)
 				if err != nil {

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/rdmanet/rdmanet/internal/os/threads"
 )
 
 // A Channel is where the connection manager reports the events of some IDs.
@@ -55,7 +57,9 @@ func Open() (*Channel, error) {
 // NewChannel opens another channel. Its owner makes sure that it destroys no
 // queue pair of the channel's IDs during Wait.
 func NewChannel() (*Channel, error) {
+	threads.Begin()
 	c, err := C.rn_rdma_create_event_channel()
+	threads.End()
 	if c == nil {
 		return nil, failed("rdma_create_event_channel", err)
 	}
@@ -70,7 +74,9 @@ func NewChannel() (*Channel, error) {
 // Close frees a channel that has no IDs.
 func (ch *Channel) Close() {
 	ch.file.Close()
+	threads.Begin()
 	C.rn_rdma_destroy_event_channel(ch.c)
+	threads.End()
 }
 
 // Interrupt makes Wait return nil, now and until Resume.

@@ -64,6 +64,8 @@ import (
 	"context"
 	"runtime"
 	"time"
+
+	"github.com/rdmanet/rdmanet/internal/os/threads"
 )
 
 // interruptInterval is how long a cancelled connect is left alone, before the first
@@ -74,7 +76,9 @@ const interruptInterval = 100 * time.Millisecond
 func (id ID) Connect(data []byte, readDepth int) error {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
+	threads.Begin()
 	result, err := C.rn_rdma_connect(id.c, connParam(&pinner, data, readDepth))
+	threads.End()
 	return checked("connect", result, err)
 }
 
@@ -95,6 +99,8 @@ func (id ID) ConnectIWARP(ctx context.Context, data []byte, readDepth int) error
 	})()
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
+	threads.Begin()
 	result, err := C.connect_undisturbed(id.c, connParam(&pinner, data, readDepth), call)
+	threads.End()
 	return checked("connect", result, err)
 }

@@ -8,6 +8,7 @@ import "C"
 import (
 	"unsafe"
 
+	"github.com/rdmanet/rdmanet/internal/os/threads"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -17,7 +18,9 @@ type PD struct{ c unsafe.Pointer }
 
 // NewPD allocates a protection domain.
 func (d *Device) NewPD() (PD, error) {
+	threads.Begin()
 	c, err := C.rn_ibv_alloc_pd(d.c)
+	threads.End()
 	if c == nil {
 		return PD{}, failed("ibv_alloc_pd", err)
 	}
@@ -25,11 +28,17 @@ func (d *Device) NewPD() (PD, error) {
 }
 
 // Close frees a domain that holds nothing.
-func (pd PD) Close() { C.rn_ibv_dealloc_pd(pd.c) }
+func (pd PD) Close() {
+	threads.Begin()
+	defer threads.End()
+	C.rn_ibv_dealloc_pd(pd.c)
+}
 
 // Register pins mem, which is neither empty nor Go memory.
 func (pd PD) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
+	threads.Begin()
 	mr, err := C.rn_ibv_reg_mr(pd.c, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), accessFlags(access))
+	threads.End()
 	if mr == nil {
 		return fabric.Registration{}, failed("ibv_reg_mr", err)
 	}
@@ -57,6 +66,10 @@ func registration(mr *C.struct_rn_ibv_mr, addr uint64) fabric.Registration {
 		Key:       uint32(mr.lkey),
 		RemoteKey: uint32(mr.rkey),
 		Addr:      addr,
-		Close:     func() error { return returned("ibv_dereg_mr", C.rn_ibv_dereg_mr(mr)) },
+		Close: func() error {
+			threads.Begin()
+			defer threads.End()
+			return returned("ibv_dereg_mr", C.rn_ibv_dereg_mr(mr))
+		},
 	}
 }

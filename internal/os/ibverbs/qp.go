@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/rdmanet/rdmanet/internal/os/threads"
 	"github.com/rdmanet/rdmanet/internal/transport/fabric"
 )
 
@@ -84,6 +85,8 @@ func (d *Device) createWithInline(create func(size uint32, listOperations bool) 
 func (q *QP) create(attr *C.struct_rn_ibv_qp_init_attr_ex) (ok bool, errno error) {
 	q.device.numbers.RLock()
 	defer q.device.numbers.RUnlock()
+	threads.Begin()
+	defer threads.End()
 	if q.id.c == nil {
 		return q.createWithoutID(attr)
 	}
@@ -121,7 +124,9 @@ func (q *QP) MoveTo(id ID) {
 // Flush puts q in the error state, which completes all that is outstanding. It
 // can fail only if the device is gone.
 func (q *QP) Flush() {
+	threads.Begin()
 	C.rn_ibv_modify_qp(q.qp, &C.struct_rn_ibv_qp_attr{qp_state: C.RN_IBV_QPS_ERR}, C.RN_IBV_QP_STATE)
+	threads.End()
 }
 
 // Destroy frees q. Some devices leave its completions in the completion queue.
@@ -131,7 +136,9 @@ func (q *QP) Destroy() {
 		q.id.swapQP(nil)
 	}
 	if trusted[q.device.Limits.Driver].tidy {
+		threads.Begin()
 		q.destroy()
+		threads.End()
 	} else {
 		q.destroyApart()
 	}

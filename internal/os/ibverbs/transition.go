@@ -23,6 +23,8 @@ import "C"
 import (
 	"math/bits"
 	"unsafe"
+
+	"github.com/rdmanet/rdmanet/internal/os/threads"
 )
 
 // This file does for a queue pair without an ID what librdmacm does for the others. It
@@ -89,5 +91,7 @@ func (q *QP) Connect(c Connection) error {
 }
 
 func (q *QP) modify(attr *C.struct_rn_ibv_qp_attr, mask C.int) error {
+	threads.Begin()
+	defer threads.End()
 	return returned("ibv_modify_qp", C.rn_ibv_modify_qp(q.qp, attr, mask|C.RN_IBV_QP_STATE))
 }

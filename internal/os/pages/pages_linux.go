@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmanet/rdmanet/internal/os/threads"
 )
 
 const (
@@ -14,6 +16,8 @@ const (
 
 // mapPages does not use unix.Mmap, which remembers each mapping until it is unmapped.
 func mapPages(size int) ([]byte, error) {
+	threads.Begin()
+	defer threads.End()
 	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size), readWrite, anonymous)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
@@ -21,22 +25,32 @@ func mapPages(size int) ([]byte, error) {
 	mem := unsafe.Slice((*byte)(start), size)
 	// After a fork, copy-on-write could leave the device with the child's pages.
 	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
-		Unmap(mem)
+		_ = unix.MunmapPtr(start, uintptr(size)) // the first error says more
 		return nil, os.NewSyscallError("madvise", err)
 	}
 	return mem, nil
 }
 
-func unmap(mem []byte) error { return unix.MunmapPtr(unsafe.Pointer(&mem[0]), uintptr(len(mem))) }
+func unmap(mem []byte) error {
+	threads.Begin()
+	defer threads.End()
+	return unix.MunmapPtr(unsafe.Pointer(&mem[0]), uintptr(len(mem)))
+}
 
 func discard(mem []byte) error {
-	// MADV_DONTNEED refuses pages that mlockall has locked.
-	if err := unix.Munlock(mem); err != nil {
-		return err
-	}
-	if err := unix.Madvise(mem, unix.MADV_DONTNEED); err != nil {
+	if err := dropPages(mem); err != nil {
 		return err
 	}
 	freeTables(mem)
 	return nil
+}
+
+func dropPages(mem []byte) error {
+	threads.Begin()
+	defer threads.End()
+	// MADV_DONTNEED refuses pages that mlockall has locked.
+	if err := unix.Munlock(mem); err != nil {
+		return err
+	}
+	return unix.Madvise(mem, unix.MADV_DONTNEED)
 }

@@ -1,6 +1,6 @@
-"""Runs in one guest. Two relays of an ordinary user join a TCP client to a TCP server over RDMA, with
-a queue pair for each connection. Each relay in turn runs short of descriptors, and then of locked
-memory. It must turn some new clients away, keep an old one, and serve again afterwards.
+"""Runs in one guest. Two relays of an ordinary user join a TCP client to a TCP server over RDMA.
+They run short of threads, descriptors, locked memory and memory. They may turn new clients away,
+but must keep an old one, and serve again afterwards.
 """
 
 import contextlib
@@ -8,11 +8,15 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
 AS_USER = ["setpriv", "--reuid", "1000", "--regid", "1000", "--clear-groups"]
 ENTRANCE, PATIENCE, CROWD = ("127.0.0.1", 9301), 60, 12
+CGROUPS = Path(tempfile.mkdtemp())
 
 
 def echo(conn: socket.socket) -> None:
@@ -26,12 +30,22 @@ def serve(listener: socket.socket) -> None:
         threading.Thread(target=echo, args=(listener.accept()[0],), daemon=True).start()
 
 
-def start_relay(address: str, target: str) -> subprocess.Popen[str]:
-    command = [*AS_USER, rdmacat, "-v", "-l", address, "--forward", target]
-    relay = subprocess.Popen(command, env={"RDMANET": "share=off"}, stderr=subprocess.PIPE, text=True)
-    assert relay.stderr and any("listening on" in line for line in relay.stderr), "a relay has not started"
-    threading.Thread(target=relay.stderr.read, daemon=True).start()
-    return relay
+@contextlib.contextmanager
+def relay(address: str, target: str, settings: str, limits: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
+    """Runs a relay in a cgroup of its own, with the given limits."""
+    group = Path(tempfile.mkdtemp(dir=CGROUPS))
+    group.chmod(0o755)  # so that the relay can read its limits
+    for name, value in limits.items():
+        (group / name).write_text(value)
+    command = ["sh", "-c", 'echo 0 > "$0/cgroup.procs" && exec "$@"', str(group), *AS_USER, rdmacat, "-v", "-l", address, "--forward", target]
+    process = subprocess.Popen(command, env={"RDMANET": settings}, stderr=subprocess.PIPE, text=True)
+    try:
+        assert process.stderr and any("listening on" in line for line in process.stderr), "a relay has not started"
+        threading.Thread(target=process.stderr.read, daemon=True).start()
+        yield process
+    finally:
+        process.kill()
+        process.wait()
 
 
 def works(conn: socket.socket, timeout: float) -> bool:
@@ -43,14 +57,14 @@ def works(conn: socket.socket, timeout: float) -> bool:
         return False
 
 
-def set_limit(relay: subprocess.Popen[str], resource: str, value: int) -> None:
-    subprocess.run([*AS_USER, "prlimit", "--pid", str(relay.pid), f"--{resource}={value}:"], check=True)
+def set_limit(process: subprocess.Popen[str], resource: str, value: int) -> None:
+    subprocess.run([*AS_USER, "prlimit", "--pid", str(process.pid), f"--{resource}={value}:"], check=True)
 
 
-def run_short(relay: subprocess.Popen[str], resource: str, short: int, enough: int) -> None:
-    set_limit(relay, resource, short)
+def fill(resource: str, old_client: socket.socket) -> None:
+    """Connects clients until one is not served, and a crowd after it."""
     with contextlib.ExitStack() as stack:
-        for served in range(20 * CROWD):
+        for _ in range(30 * CROWD):
             if not works(stack.enter_context(socket.create_connection(ENTRANCE)), 3):
                 break
         else:
@@ -58,29 +72,59 @@ def run_short(relay: subprocess.Popen[str], resource: str, short: int, enough: i
         for _ in range(CROWD):
             stack.enter_context(socket.create_connection(ENTRANCE))
         assert works(old_client, PATIENCE), f"the old client was lost for lack of {resource}"
-    set_limit(relay, resource, enough)
+
+
+def recovers(resource: str, old_client: socket.socket) -> None:
     limit = time.monotonic() + PATIENCE
     while True:
         with socket.create_connection(ENTRANCE) as conn:
             if works(conn, PATIENCE):
                 break
         assert time.monotonic() < limit, f"no client is served after a lack of {resource}"
-    assert works(old_client, PATIENCE) and relay.poll() is None
-    print(f"ok   {resource}: {served} more clients were served, the old one was kept, and the relay has recovered")
+    assert works(old_client, PATIENCE), f"the old client was lost after a lack of {resource}"
+    print(f"ok   {resource}: the old client was kept, and a new one is served")
+
+
+def forbid_threads(process: subprocess.Popen[str]) -> None:
+    group = Path(f"/proc/{process.pid}/cgroup").read_text().strip().removeprefix("0::/")
+    (CGROUPS / group / "pids.max").write_text("0")
 
 
 subprocess.run("chmod a+rw /dev/infiniband/*", shell=True, check=True)
+subprocess.run(["mount", "-t", "cgroup2", "none", CGROUPS], check=True)
+(CGROUPS / "cgroup.subtree_control").write_text("+pids +memory")
 rdmacat = shutil.copy(shutil.which("rdmacat") or "rdmacat", os.environ["TMPDIR"])
 server = socket.create_server(("127.0.0.1", 0))
 threading.Thread(target=serve, args=(server,), daemon=True).start()
+entrance, service = "tcp://%s:%d" % ENTRANCE, f"tcp://127.0.0.1:{server.getsockname()[1]}"
+
+# Each connection has a queue pair. The second relay gets fewer threads than it asks for.
 middle = f"rdma://{os.environ['SELF']}:9302"
-relays = [start_relay(middle, f"tcp://127.0.0.1:{server.getsockname()[1]}"), start_relay("tcp://%s:%d" % ENTRANCE, middle)]
-try:
-    old_client = socket.create_connection(ENTRANCE)
-    assert works(old_client, PATIENCE)
-    for each in relays:
-        run_short(each, "nofile", len(os.listdir(f"/proc/{each.pid}/fd")) + 3, 1024)
-        run_short(each, "memlock", 0, 8 << 20)
-finally:
-    for each in relays:
-        each.kill()
+with (
+    relay(middle, service, "share=off", {}) as back,
+    relay(entrance, middle, "share=off", {"pids.max": "50"}) as front,
+    socket.create_connection(ENTRANCE) as client,
+):
+    forbid_threads(back)
+    forbid_threads(front)
+    assert works(client, PATIENCE)
+    with contextlib.ExitStack() as crowd:
+        for each in [crowd.enter_context(socket.create_connection(ENTRANCE)) for _ in range(5 * CROWD)]:
+            works(each, PATIENCE)  # locked memory may not suffice for all
+    recovers("threads", client)
+    for process in back, front:
+        for resource, short, enough in ("nofile", len(os.listdir(f"/proc/{process.pid}/fd")) + 3, 1024), ("memlock", 0, 8 << 20):
+            set_limit(process, resource, short)
+            fill(resource, client)
+            set_limit(process, resource, enough)
+            recovers(resource, client)
+
+middle = f"rdma://{os.environ['SELF']}:9303"
+with (
+    relay(middle, service, "", {}),
+    relay(entrance, middle, "", {"memory.max": "64M"}),
+    socket.create_connection(ENTRANCE) as client,
+):
+    assert works(client, PATIENCE)
+    fill("memory", client)
+    recovers("memory", client)
