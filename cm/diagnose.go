@@ -3,6 +3,7 @@ package cm
 import (
 	"net/netip"
 	"os"
+	"sync"
 
 	"github.com/rdmanet/rdmanet/internal/os/ibverbs"
 	"github.com/rdmanet/rdmanet/internal/os/memlock"
@@ -17,7 +18,14 @@ func Available() error { return thisHost.available() }
 // RouteError explains why rdma_cm found no device that reaches remote, and lists
 // the local addresses that have one. The result is never nil, and matches
 // rdmanet.ErrUnavailable.
-func RouteError(remote netip.Addr) error { return thisHost.routeError(remote.Unmap()) }
+func RouteError(remote netip.Addr) error {
+	explainingRoute.Lock()
+	defer explainingRoute.Unlock()
+	return thisHost.routeError(remote.Unmap())
+}
+
+// explainingRoute guards no data. It keeps many failing dials from taking a thread each while they ask the kernel.
+var explainingRoute sync.Mutex
 
 // BindError is like [RouteError], for a local address to which rdma_cm could not bind.
 func BindError(local netip.Addr) error { return thisHost.bindError(local.Unmap()) }

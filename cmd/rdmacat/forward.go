@@ -13,10 +13,7 @@ import (
 // still open and is a success.
 func runForward(ctx context.Context, o *options) error {
 	threads.Reserve()
-	memory, err := newMemoryBudget()
-	if err != nil {
-		return err
-	}
+	memory := newMemoryBudget()
 	ctx, cancel := context.WithCancel(ctx)
 	var relays sync.WaitGroup
 	defer relays.Wait()
@@ -27,7 +24,6 @@ func runForward(ctx context.Context, o *options) error {
 	}
 	defer l.Close()
 	for {
-		memory.awaitRoom(ctx)
 		client, err := l.accept(ctx)
 		if errors.Is(err, errSignal) {
 			return nil
@@ -35,9 +31,13 @@ func runForward(ctx context.Context, o *options) error {
 		if err != nil {
 			return err
 		}
-		memory.clients.Add(1)
+		if !memory.admit() {
+			log.Printf("refused %v, since the relay uses the %d MiB of memory that it allows itself", client, memory.most>>20)
+			client.reset()
+			continue
+		}
 		relays.Go(func() {
-			defer memory.clients.Add(-1)
+			defer memory.leave()
 			err := client.handle(ctx, o.idle, func(ctx context.Context, client *peer) error {
 				server, err := dial(ctx, o, o.target)
 				if err != nil {

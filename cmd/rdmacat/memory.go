@@ -1,11 +1,11 @@
 package main
 
 import (
-	"context"
-	"log"
+	"os"
 	"runtime/debug"
 	"runtime/metrics"
 	"sync/atomic"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
@@ -13,34 +13,38 @@ import (
 )
 
 // A memoryBudget keeps a relay from taking so many clients that the kernel kills it,
-// which would end the connections of them all.
+// which would end the connections of them all. One goroutine calls admit.
 type memoryBudget struct {
-	most    int64 // bytes in use, beyond which new clients wait
-	clients atomic.Int64
+	most        int64 // bytes in use, beyond which new clients are refused
+	clients     atomic.Int64
+	collectedAt time.Time
 }
 
 // newMemoryBudget gives Go's collector three quarters of the memory that the process may have,
-// unless GOMEMLIMIT says otherwise. New clients wait from two thirds of that, since the old ones
-// need more when they send, and the kernel has buffers for their sockets.
-func newMemoryBudget() (*memoryBudget, error) {
-	limit, err := memlimit.Set(memlimit.WithRatio(0.75), memlimit.WithProvider(memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)))
-	return &memoryBudget{most: limit / 3 * 2}, err
+// unless GOMEMLIMIT says otherwise. New clients are refused from two thirds of that, since the old
+// ones need more when they send, and the kernel has buffers for their sockets.
+func newMemoryBudget() *memoryBudget {
+	total, err := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)()
+	if err == nil && os.Getenv("GOMEMLIMIT") == "" { // the error means that no limit is known
+		debug.SetMemoryLimit(int64(total / 4 * 3))
+	}
+	return &memoryBudget{most: debug.SetMemoryLimit(-1) / 3 * 2}
 }
 
-// awaitRoom waits until one more client fits, or ctx ends. A first client always fits.
-func (b *memoryBudget) awaitRoom(ctx context.Context) {
-	if b.hasRoom() {
-		return
+// admit reports whether one more client fits, and if so counts it until leave. A first client always fits.
+func (b *memoryBudget) admit() bool {
+	fits := b.hasRoom()
+	if !fits && time.Since(b.collectedAt) > time.Second {
+		debug.FreeOSMemory() // clients that have left may still count
+		fits, b.collectedAt = b.hasRoom(), time.Now()
 	}
-	roomAfterCollecting := func() bool {
-		debug.FreeOSMemory()
-		return b.hasRoom()
+	if fits {
+		b.clients.Add(1)
 	}
-	if !roomAfterCollecting() {
-		log.Printf("new clients must wait, since the relay uses the %d MiB of memory that it allows itself", b.most>>20)
-		await(ctx, roomAfterCollecting)
-	}
+	return fits
 }
+
+func (b *memoryBudget) leave() { b.clients.Add(-1) }
 
 func (b *memoryBudget) hasRoom() bool {
 	clients := b.clients.Load()

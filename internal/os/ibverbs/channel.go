@@ -57,9 +57,9 @@ func Open() (*Channel, error) {
 // NewChannel opens another channel. Its owner makes sure that it destroys no
 // queue pair of the channel's IDs during Wait.
 func NewChannel() (*Channel, error) {
-	threads.Begin()
+	threads.Local.Begin()
 	c, err := C.rn_rdma_create_event_channel()
-	threads.End()
+	threads.Local.End()
 	if c == nil {
 		return nil, failed("rdma_create_event_channel", err)
 	}
@@ -74,9 +74,9 @@ func NewChannel() (*Channel, error) {
 // Close frees a channel that has no IDs.
 func (ch *Channel) Close() {
 	ch.file.Close()
-	threads.Begin()
+	threads.Local.Begin()
 	C.rn_rdma_destroy_event_channel(ch.c)
-	threads.End()
+	threads.Local.End()
 }
 
 // Interrupt makes Wait return nil, now and until Resume.
@@ -136,7 +136,10 @@ func (ch *Channel) fetch() (Event, error) {
 	beginLibraryCall()
 	defer endLibraryCall()
 	var e *C.struct_rn_rdma_cm_event
-	if result, err := C.rn_rdma_get_cm_event(ch.c, &e); result != 0 {
+	threads.Local.Begin() // for the answer to a dial, librdmacm also gets the queue pair ready
+	result, err := C.rn_rdma_get_cm_event(ch.c, &e)
+	threads.Local.End()
+	if result != 0 {
 		return Event{}, failed("rdma_get_cm_event", err)
 	}
 	// Until then, e and its ID stay valid even if the ID is being destroyed.

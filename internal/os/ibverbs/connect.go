@@ -76,15 +76,19 @@ const interruptInterval = 100 * time.Millisecond
 func (id ID) Connect(data []byte, readDepth int) error {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
-	threads.Begin()
+	threads.Local.Begin()
 	result, err := C.rn_rdma_connect(id.c, connParam(&pinner, data, readDepth))
-	threads.End()
+	threads.Local.End()
 	return checked("connect", result, err)
 }
 
 // ConnectIWARP sends a request on iWARP. On siw it blocks until TCP has connected,
 // which for a silent host takes minutes, or until shortly after ctx has ended.
 func (id ID) ConnectIWARP(ctx context.Context, data []byte, readDepth int) error {
+	if err := threads.Remote.BeginContext(ctx); err != nil {
+		return err
+	}
+	defer threads.Remote.End()
 	call, returned := new(C.struct_blocking_call), make(chan struct{})
 	defer close(returned)
 	defer context.AfterFunc(ctx, func() {
@@ -99,8 +103,6 @@ func (id ID) ConnectIWARP(ctx context.Context, data []byte, readDepth int) error
 	})()
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
-	threads.Begin()
 	result, err := C.connect_undisturbed(id.c, connParam(&pinner, data, readDepth), call)
-	threads.End()
 	return checked("connect", result, err)
 }

@@ -74,9 +74,9 @@ func (d *Device) NewCQSet(vector int, onFailure func(Tag, error)) (*CQSet, error
 // set's consumer may be asleep and rely on that.
 func (s *CQSet) Add(size int) (*CQ, error) {
 	tag := newTag()
-	threads.Begin()
+	threads.Local.Begin()
 	c, err := C.rn_ibv_create_cq(s.device.c, C.int(size), tag, s.channel, C.int(s.vector))
-	threads.End()
+	threads.Local.End()
 	if c == nil {
 		return nil, failed("ibv_create_cq", err)
 	}
@@ -117,9 +117,9 @@ func (s *CQSet) Remove(cq *CQ) {
 
 	// This also takes the queue's events out of the channel. It fails only for an
 	// unplugged NIC, whose queues the kernel has freed.
-	threads.Begin()
+	threads.Local.Begin()
 	C.rn_ibv_destroy_cq(cq.c)
-	threads.End()
+	threads.Local.End()
 
 	s.fetching.Lock()
 	delete(s.byTag, cq.Tag)

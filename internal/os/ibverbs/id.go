@@ -30,18 +30,18 @@ func NewID() (ID, error) { return shared.NewID() }
 // NewID returns an ID for a reliable connection, which reports to ch.
 func (ch *Channel) NewID() (ID, error) {
 	var c *C.struct_rn_rdma_cm_id
-	threads.Begin()
+	threads.Local.Begin()
 	result, err := C.rn_rdma_create_id(ch.c, &c, newTag(), C.RN_RDMA_PS_TCP)
-	threads.End()
+	threads.Local.End()
 	return ID{c}, checked("rdma_create_id", result, err)
 }
 
 // MoveTo makes id report to ch. Its unfetched events go with it, but the kernel
 // wakes nobody for them, so the caller must then drain ch.
 func (id ID) MoveTo(ch *Channel) error {
-	threads.Begin()
+	threads.Local.Begin()
 	result, err := C.rn_rdma_migrate_id(id.c, ch.c)
-	threads.End()
+	threads.Local.End()
 	return checked("rdma_migrate_id", result, err)
 }
 
@@ -126,9 +126,9 @@ func (id ID) Bind(addr netip.AddrPort) error {
 	}
 	beginLibraryCall()
 	defer endLibraryCall()
-	threads.Begin()
+	threads.Local.Begin()
 	result, err := C.rn_rdma_bind_addr(id.c, sa)
-	threads.End()
+	threads.Local.End()
 	attach(id.c)
 	return checked("bind", result, err)
 }
@@ -145,18 +145,18 @@ func (id ID) ResolveAddr(remote netip.AddrPort, timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	threads.Begin()
+	threads.Local.Begin()
 	result, err := C.rn_rdma_resolve_addr(id.c, nil, sa, C.int(timeout.Milliseconds()))
-	threads.End()
+	threads.Local.End()
 	return checked("rdma_resolve_addr", result, err)
 }
 
 // ResolveRoute starts to look for a path. On InfiniBand it may block while the
 // ibacm daemon asks the fabric.
 func (id ID) ResolveRoute(timeout time.Duration) error {
-	threads.Begin()
+	threads.Local.Begin()
 	result, err := C.rn_rdma_resolve_route(id.c, C.int(timeout.Milliseconds()))
-	threads.End()
+	threads.Local.End()
 	return checked("rdma_resolve_route", result, err)
 }
 
@@ -164,9 +164,9 @@ func (id ID) ResolveRoute(timeout time.Duration) error {
 func (id ID) Accept(data []byte, readDepth int) error {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
-	threads.Begin()
+	threads.Local.Begin()
 	result, err := C.rn_rdma_accept(id.c, connParam(&pinner, data, readDepth))
-	threads.End()
+	threads.Local.End()
 	return checked("accept", result, err)
 }
 
@@ -187,9 +187,9 @@ func connParam(pinner *runtime.Pinner, data []byte, readDepth int) *C.struct_rn_
 
 // Reject refuses a request. It can fail only if the dialer has given up.
 func (id ID) Reject(data []byte) {
-	threads.Begin()
+	threads.Local.Begin()
 	C.rn_rdma_reject(id.c, unsafe.Pointer(unsafe.SliceData(data)), C.uint8_t(len(data)))
-	threads.End()
+	threads.Local.End()
 }
 
 // Notify tells the connection manager that data has come, which establishes
@@ -199,8 +199,8 @@ func (id ID) Notify() { C.rn_rdma_notify(id.c, C.RN_IBV_EVENT_COMM_EST) }
 // Disconnect ends the connection, if there still is one. On iWARP it blocks
 // while a Connect is unanswered.
 func (id ID) Disconnect() {
-	threads.Begin()
-	defer threads.End()
+	threads.Remote.Begin()
+	defer threads.Remote.End()
 	C.rn_rdma_disconnect(id.c)
 }
 
@@ -208,14 +208,14 @@ func (id ID) Disconnect() {
 // while a Connect is unanswered.
 func (id ID) Destroy() {
 	if qp := id.swapQP(nil); qp != nil {
-		threads.Begin()
+		threads.Remote.Begin()
 		C.rn_ibv_destroy_qp(qp)
-		threads.End()
+		threads.Remote.End()
 	}
 	tag := id.Tag()
-	threads.Begin()
+	threads.Remote.Begin()
 	C.rn_rdma_destroy_id(id.c)
-	threads.End()
+	threads.Remote.End()
 	detach(tag)
 }
 

@@ -18,9 +18,9 @@ type PD struct{ c unsafe.Pointer }
 
 // NewPD allocates a protection domain.
 func (d *Device) NewPD() (PD, error) {
-	threads.Begin()
+	threads.Local.Begin()
 	c, err := C.rn_ibv_alloc_pd(d.c)
-	threads.End()
+	threads.Local.End()
 	if c == nil {
 		return PD{}, failed("ibv_alloc_pd", err)
 	}
@@ -29,16 +29,16 @@ func (d *Device) NewPD() (PD, error) {
 
 // Close frees a domain that holds nothing.
 func (pd PD) Close() {
-	threads.Begin()
-	defer threads.End()
+	threads.Local.Begin()
+	defer threads.Local.End()
 	C.rn_ibv_dealloc_pd(pd.c)
 }
 
 // Register pins mem, which is neither empty nor Go memory.
 func (pd PD) Register(mem []byte, access fabric.Access) (fabric.Registration, error) {
-	threads.Begin()
+	threads.Local.Begin()
 	mr, err := C.rn_ibv_reg_mr(pd.c, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), accessFlags(access))
-	threads.End()
+	threads.Local.End()
 	if mr == nil {
 		return fabric.Registration{}, failed("ibv_reg_mr", err)
 	}
@@ -67,8 +67,8 @@ func registration(mr *C.struct_rn_ibv_mr, addr uint64) fabric.Registration {
 		RemoteKey: uint32(mr.rkey),
 		Addr:      addr,
 		Close: func() error {
-			threads.Begin()
-			defer threads.End()
+			threads.Local.Begin()
+			defer threads.Local.End()
 			return returned("ibv_dereg_mr", C.rn_ibv_dereg_mr(mr))
 		},
 	}

@@ -85,8 +85,8 @@ func (d *Device) createWithInline(create func(size uint32, listOperations bool) 
 func (q *QP) create(attr *C.struct_rn_ibv_qp_init_attr_ex) (ok bool, errno error) {
 	q.device.numbers.RLock()
 	defer q.device.numbers.RUnlock()
-	threads.Begin()
-	defer threads.End()
+	threads.Local.Begin()
+	defer threads.Local.End()
 	if q.id.c == nil {
 		return q.createWithoutID(attr)
 	}
@@ -124,9 +124,9 @@ func (q *QP) MoveTo(id ID) {
 // Flush puts q in the error state, which completes all that is outstanding. It
 // can fail only if the device is gone.
 func (q *QP) Flush() {
-	threads.Begin()
+	threads.Local.Begin()
 	C.rn_ibv_modify_qp(q.qp, &C.struct_rn_ibv_qp_attr{qp_state: C.RN_IBV_QPS_ERR}, C.RN_IBV_QP_STATE)
-	threads.End()
+	threads.Local.End()
 }
 
 // Destroy frees q. Some devices leave its completions in the completion queue.
@@ -136,9 +136,9 @@ func (q *QP) Destroy() {
 		q.id.swapQP(nil)
 	}
 	if trusted[q.device.Limits.Driver].tidy {
-		threads.Begin()
+		threads.Remote.Begin()
 		q.destroy()
-		threads.End()
+		threads.Remote.End()
 	} else {
 		q.destroyApart()
 	}

@@ -91,7 +91,11 @@ func (q *QP) Connect(c Connection) error {
 }
 
 func (q *QP) modify(attr *C.struct_rn_ibv_qp_attr, mask C.int) error {
-	threads.Begin()
-	defer threads.End()
+	limit := threads.Local
+	if mask&C.RN_IBV_QP_AV != 0 {
+		limit = threads.Remote // on RoCE, the kernel asks the network for the peer's MAC address
+	}
+	limit.Begin()
+	defer limit.End()
 	return returned("ibv_modify_qp", C.rn_ibv_modify_qp(q.qp, attr, mask|C.RN_IBV_QP_STATE))
 }

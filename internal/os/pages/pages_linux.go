@@ -16,8 +16,8 @@ const (
 
 // mapPages does not use unix.Mmap, which remembers each mapping until it is unmapped.
 func mapPages(size int) ([]byte, error) {
-	threads.Begin()
-	defer threads.End()
+	threads.Local.Begin()
+	defer threads.Local.End()
 	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size), readWrite, anonymous)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
@@ -32,25 +32,19 @@ func mapPages(size int) ([]byte, error) {
 }
 
 func unmap(mem []byte) error {
-	threads.Begin()
-	defer threads.End()
+	threads.Local.Begin()
+	defer threads.Local.End()
 	return unix.MunmapPtr(unsafe.Pointer(&mem[0]), uintptr(len(mem)))
 }
 
 func discard(mem []byte) error {
-	if err := dropPages(mem); err != nil {
-		return err
-	}
-	freeTables(mem)
-	return nil
-}
-
-func dropPages(mem []byte) error {
-	threads.Begin()
-	defer threads.End()
 	// MADV_DONTNEED refuses pages that mlockall has locked.
 	if err := unix.Munlock(mem); err != nil {
 		return err
 	}
-	return unix.Madvise(mem, unix.MADV_DONTNEED)
+	if err := unix.Madvise(mem, unix.MADV_DONTNEED); err != nil {
+		return err
+	}
+	freeTables(mem)
+	return nil
 }

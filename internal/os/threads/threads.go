@@ -8,50 +8,32 @@ package threads
 import "runtime"
 
 const (
-	// sleepers is how many calls may be between Begin and End after Reserve. A card
-	// runs about as many commands at a time.
-	sleepers = 32
+	// These size the two limits. An RDMA card's firmware runs a few dozen commands at a time.
+	localCalls, remoteCalls = 32, 16
 
 	// perProcessor allows for a thread that runs Go code, and for one that is
 	// still in a short system call and has had its processor taken away.
 	perProcessor = 2
 
-	// spares are for the runtime's own work, for looking up names, and for the few
-	// calls that sleep without Begin, of which only one of a kind runs at a time.
+	// spares are for the runtime's own work, for looking up names, and for the
+	// calls that a program makes once for each device and not for each connection.
 	spares = 16
 )
 
-// turns holds a token for each call between Begin and End. It is nil unless Reserve was called.
-var turns chan struct{}
-
-// Begin comes before a call that can sleep in the kernel, and End after it. Nothing between them
-// may wait for a lock or for another goroutine. They do nothing unless Reserve was called.
-func Begin() {
-	if turns != nil {
-		turns <- struct{}{}
-	}
-}
-
-// End follows Begin.
-func End() {
-	if turns != nil {
-		<-turns
-	}
-}
-
-// Reserve starts all the threads that the program will need, and fixes GOMAXPROCS. If the system
-// allows fewer, it takes half of those, so that other processes can still start, and makes the
-// program run less at once. It must be called before any other use of rdmanet.
+// Reserve starts all the threads that the program will need, sets the limits, and fixes GOMAXPROCS.
+// If the system allows fewer, it takes half of those, so that other processes can still start, and
+// makes the program run less at once. It must be called before any other use of rdmanet.
 func Reserve() {
 	processors := runtime.GOMAXPROCS(1) // so that Go starts only one thread at a time
-	wanted := sleepers + perProcessor*processors + spares
+	wanted := localCalls + remoteCalls + perProcessor*processors + spares
 	got := start(wanted)
-	turns = make(chan struct{}, max(1, sleepers*got/wanted))
-	runtime.GOMAXPROCS(max(1, processors*got/wanted))
+	share := func(n int) int { return max(1, n*got/wanted) }
+	Local, Remote = make(Limit, share(localCalls)), make(Limit, share(remoteCalls))
+	runtime.GOMAXPROCS(share(processors))
 	growDescriptorTable()
 }
 
-// start leav// start leaves up to wanted threads idle, and returns how many.
+// start leaves up to wanted threads idle, and returns how many.
 func start(wanted int) int {
 	var held []holder
 	for len(held) < wanted && canStart() {

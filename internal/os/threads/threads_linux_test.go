@@ -21,10 +21,11 @@ func TestSleepingCallsStartNoThreadAfterReserve(t *testing.T) {
 	Reserve()
 	before := count(t)
 	var calls sync.WaitGroup
-	for range 4 * before {
+	for i := range 4 * before {
+		limit := []Limit{Local, Remote}[i%2]
 		calls.Go(func() {
-			Begin()
-			defer End()
+			limit.Begin()
+			defer limit.End()
 			_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(50 * time.Millisecond)}, nil) // a signal only shortens it
 		})
 	}

@@ -61,26 +61,35 @@ def set_limit(process: subprocess.Popen[str], resource: str, value: int) -> None
     subprocess.run([*AS_USER, "prlimit", "--pid", str(process.pid), f"--{resource}={value}:"], check=True)
 
 
+def connect() -> socket.socket:
+    """Returns a new client, whose first use reports a reset even if that came while it connected."""
+    conn = socket.socket()
+    with contextlib.suppress(ConnectionResetError):
+        conn.connect(ENTRANCE)
+    return conn
+
+
 def fill(resource: str, old_client: socket.socket) -> None:
     """Connects clients until one is not served, and a crowd after it."""
     with contextlib.ExitStack() as stack:
         for _ in range(30 * CROWD):
-            if not works(stack.enter_context(socket.create_connection(ENTRANCE)), 3):
+            if not works(stack.enter_context(connect()), 3):
                 break
         else:
             raise AssertionError(f"{resource} has not run short")
         for _ in range(CROWD):
-            stack.enter_context(socket.create_connection(ENTRANCE))
+            stack.enter_context(connect())
         assert works(old_client, PATIENCE), f"the old client was lost for lack of {resource}"
 
 
 def recovers(resource: str, old_client: socket.socket) -> None:
     limit = time.monotonic() + PATIENCE
     while True:
-        with socket.create_connection(ENTRANCE) as conn:
+        with connect() as conn:
             if works(conn, PATIENCE):
                 break
         assert time.monotonic() < limit, f"no client is served after a lack of {resource}"
+        time.sleep(0.1)
     assert works(old_client, PATIENCE), f"the old client was lost after a lack of {resource}"
     print(f"ok   {resource}: the old client was kept, and a new one is served")
 
@@ -103,13 +112,13 @@ middle = f"rdma://{os.environ['SELF']}:9302"
 with (
     relay(middle, service, "share=off", {}) as back,
     relay(entrance, middle, "share=off", {"pids.max": "50"}) as front,
-    socket.create_connection(ENTRANCE) as client,
+    connect() as client,
 ):
     forbid_threads(back)
     forbid_threads(front)
     assert works(client, PATIENCE)
     with contextlib.ExitStack() as crowd:
-        for each in [crowd.enter_context(socket.create_connection(ENTRANCE)) for _ in range(5 * CROWD)]:
+        for each in [crowd.enter_context(connect()) for _ in range(5 * CROWD)]:
             works(each, PATIENCE)  # locked memory may not suffice for all
     recovers("threads", client)
     for process in back, front:
@@ -119,12 +128,10 @@ with (
             set_limit(process, resource, enough)
             recovers(resource, client)
 
-middle = f"rdma://{os.environ['SELF']}:9303"
-with (
-    relay(middle, service, "", {}),
-    relay(entrance, middle, "", {"memory.max": "64M"}),
-    socket.create_connection(ENTRANCE) as client,
-):
-    assert works(client, PATIENCE)
-    fill("memory", client)
-    recovers("memory", client)
+small = {"memory.max": "64M"}
+for port, back_limits, front_limits in (9303, small, {}), (9304, {}, small):
+    middle = f"rdma://{os.environ['SELF']}:{port}"
+    with relay(middle, service, "", back_limits), relay(entrance, middle, "", front_limits), connect() as client:
+        assert works(client, PATIENCE)
+        fill("memory", client)
+        recovers("memory", client)
