@@ -17,15 +17,18 @@ const (
 // mapPages does not use unix.Mmap, which remembers each mapping until it is unmapped.
 func mapPages(size int) ([]byte, error) {
 	threads.Local.Begin()
-	defer threads.Local.End()
 	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size), readWrite, anonymous)
+	threads.Local.End()
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
 	mem := unsafe.Slice((*byte)(start), size)
 	// After a fork, copy-on-write could leave the device with the child's pages.
-	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
-		_ = unix.MunmapPtr(start, uintptr(size)) // the first error says more
+	threads.Local.Begin()
+	err = unix.Madvise(mem, unix.MADV_DONTFORK)
+	threads.Local.End()
+	if err != nil {
+		Unmap(mem)
 		return nil, os.NewSyscallError("madvise", err)
 	}
 	return mem, nil

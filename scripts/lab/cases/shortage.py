@@ -69,10 +69,10 @@ def connect() -> socket.socket:
     return conn
 
 
-def fill(resource: str, old_client: socket.socket) -> None:
-    """Connects clients until one is not served, and a crowd after it."""
+def fill(resource: str, old_client: socket.socket, most: int) -> None:
+    """Connects clients until one of the first `most` is not served, and a crowd after it."""
     with contextlib.ExitStack() as stack:
-        for _ in range(30 * CROWD):
+        for _ in range(most):
             if not works(stack.enter_context(connect()), 3):
                 break
         else:
@@ -124,14 +124,15 @@ with (
     for process in back, front:
         for resource, short, enough in ("nofile", len(os.listdir(f"/proc/{process.pid}/fd")) + 3, 1024), ("memlock", 0, 8 << 20):
             set_limit(process, resource, short)
-            fill(resource, client)
+            fill(resource, client, 20 * CROWD)
             set_limit(process, resource, enough)
             recovers(resource, client)
+            assert process.poll() is None, f"a relay has ended for lack of {resource}"
 
 small = {"memory.max": "64M"}
 for port, back_limits, front_limits in (9303, small, {}), (9304, {}, small):
     middle = f"rdma://{os.environ['SELF']}:{port}"
     with relay(middle, service, "", back_limits), relay(entrance, middle, "", front_limits), connect() as client:
         assert works(client, PATIENCE)
-        fill("memory", client)
+        fill("memory", client, 257)  # the buffers of 256 clients take half of the limit
         recovers("memory", client)
